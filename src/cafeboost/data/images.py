@@ -1,0 +1,42 @@
+"""Labelled images in memory."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Images:
+    pixels: Tensor  # uint8, count x height x width x channels (1 or 3)
+    labels: Tensor  # int64 positions in `names`
+    names: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        height, width, channels = self.pixels.shape[1:]
+        return height, width, channels
+
+    def counts(self) -> list[int]:
+        """The number of images under each name."""
+        return self.labels.bincount(minlength=len(self.names)).tolist()
+
+    def take(self, rows: Tensor | slice) -> "Images":
+        return Images(self.pixels[rows], self.labels[rows], self.names)
+
+    def relabelled(self, names: tuple[str, ...]) -> "Images":
+        """The images of the classes in `names`, labelled by position in it."""
+        position = {name: label for label, name in enumerate(names)}
+        labels = torch.tensor([position.get(name, -1) for name in self.names], dtype=torch.int64)[self.labels]
+        wanted = labels >= 0
+        return Images(self.pixels if wanted.all() else self.pixels[wanted], labels[wanted], names)
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    name: str
+    train: Images
+    test: Images | None  # with the same names as `train`
