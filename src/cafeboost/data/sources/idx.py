@@ -1,0 +1,50 @@
+"""Folders of IDX files, as MNIST and Fashion-MNIST are published."""
+
+import math
+import struct
+from pathlib import Path
+
+import numpy as np
+
+from cafeboost.data.sources.contents import Contents, Split, open_unzipped, reading
+from cafeboost.errors import InputError
+from cafeboost.progress import Progress
+
+DIMENSIONS = {"images": 3, "labels": 1}
+UNSIGNED_BYTE = 0x08
+
+
+def recognises(path: Path) -> bool:
+    return _has_split(path, "train") or _has_split(path, "t10k")
+
+
+def read(path: Path, progress: Progress) -> Contents:
+    def split(prefix: str) -> Split:
+        return Split(_array(path, prefix, "images")[..., None], _array(path, prefix, "labels"))
+
+    return Contents(split("train"), split("t10k") if _has_split(path, "t10k") else None)
+
+
+def _has_split(folder: Path, prefix: str) -> bool:
+    return any(_find(folder, prefix, kind) for kind in DIMENSIONS)
+
+
+def _find(folder: Path, prefix: str, kind: str) -> Path | None:
+    # The packed file comes first: it is the one with a checksum.
+    names = (f"{prefix}-{kind}{joint}idx{DIMENSIONS[kind]}-ubyte{ending}" for ending in (".gz", "") for joint in "-.")
+    return next((folder / name for name in names if (folder / name).is_file()), None)
+
+
+def _array(folder: Path, prefix: str, kind: str) -> np.ndarray:
+    dimensions = DIMENSIONS[kind]
+    path = _find(folder, prefix, kind)
+    if path is None:
+        raise InputError(f"{folder}: {prefix}-{kind}-idx{dimensions}-ubyte is missing")
+    with reading(path), open_unzipped(path) as file:
+        magic, sizes, body = file.read(4), file.read(4 * dimensions), file.read()
+    if magic != bytes([0, 0, UNSIGNED_BYTE, dimensions]) or len(sizes) != 4 * dimensions:
+        raise InputError(f"{path}: is not an IDX file of 8-bit {kind}")
+    shape = struct.unpack(f">{dimensions}I", sizes)
+    if len(body) != math.prod(shape):
+        raise InputError(f"{path}: has {len(body)} bytes of data but its header says {math.prod(shape)}")
+    return np.frombuffer(body, np.uint8).reshape(shape)

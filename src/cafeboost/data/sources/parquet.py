@@ -1,0 +1,171 @@
+"""Parquet shards as the Hugging Face `datasets` library writes them."""
+
+import io
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from cafeboost.data.sources.contents import TEST_SPLITS, Contents, Split, choose_test_split, reading, starts_with
+from cafeboost.errors import InputError
+from cafeboost.progress import Progress
+
+SPLITS = ("train", *TEST_SPLITS)
+LABEL_COLUMNS = ("fine_label", "label", "labels")  # in order of preference
+IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")  # not all of Pillow's: EPS would run Ghostscript
+SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d+).*")
+
+
+class Shard(NamedTuple):
+    path: Path
+    image_column: str
+    labels: list[int | str | None]  # one per row, None where it is unlabelled
+    names: list[str] | None
+
+    @property
+    def given_labels(self) -> list[int | str]:
+        return [label for label in self.labels if label is not None]
+
+
+def recognises(path: Path) -> bool:
+    return starts_with(path, b"PAR1") if path.is_file() else bool(_shard_files(path))
+
+
+def read(path: Path, progress: Progress) -> Contents:
+    files = {"train": [path]} if path.is_file() else _files_by_split(path)
+    if "train" not in files:
+        raise InputError(f"{path}: has no training shards, such as train-00000-of-00001.parquet")
+    shards = {split: [_open_shard(file) for file in files[split]] for split in SPLITS if split in files}
+    labels = {split: [label for shard in shards[split] for label in shard.given_labels] for split in shards}
+    if not labels["train"]:
+        raise InputError(f"{path}: the training split has no labelled images")
+    test = choose_test_split(path, [split for split in labels if labels[split]], progress)
+
+    for split in files:
+        if split not in ("train", test):
+            progress.note(f"{path}: not using {', '.join(file.name for file in files[split])}")
+        elif unlabelled := sum(shard.labels.count(None) for shard in shards[split]):
+            progress.note(f"{path}: left out {unlabelled} unlabelled of the images in the {split!r} split")
+
+    used = shards["train"] + (shards[test] if test else [])
+    names = used[0].names
+    if odd := [shard for shard in used if shard.names != names]:
+        raise InputError(f"{odd[0].path}: its class names differ from those in {used[0].path.name}")
+    pixels, count = _decode_all(used), len(labels["train"])
+    return Contents(
+        Split(pixels[:count], np.array(labels["train"])),
+        Split(pixels[count:], np.array(labels[test])) if test else None,
+        names,
+    )
+
+
+def _shard_files(folder: Path) -> list[Path]:
+    patterns = ["*.parquet", *(f"{split}/*.parquet" for split in SPLITS)]
+    return sorted(file for pattern in patterns for file in folder.glob(pattern) if not file.name.startswith("."))
+
+
+def _files_by_split(folder: Path) -> dict[str, list[Path]]:
+    files: dict[str, list[Path]] = {}
+    for file in _shard_files(folder):
+        words = re.findall("[a-z]+", str(file.relative_to(folder)).lower())
+        files.setdefault(next((word for word in words if word in SPLITS), "other"), []).append(file)
+    if set(files) == {"other"}:
+        files = {"train": files["other"]}
+    for split in files.keys() & SPLITS:
+        _check_series(folder, files[split])
+    return files
+
+
+def _check_series(folder: Path, files: list[Path]) -> None:
+    """A split is one whole series of shards, so that `test_hard` never joins `test` and no gap goes unseen."""
+    series = {re.sub(r"\d+", "", SHARD_NUMBER.sub("", file.stem)): file.name for file in files}
+    if len(series) > 1:
+        raise InputError(f"{folder}: cannot tell whether {' and '.join(list(series.values())[:2])} are one split")
+    for file in files:
+        if (number := SHARD_NUMBER.search(file.stem)) and int(number[2]) != len(files):
+            raise InputError(f"{file}: is one of {int(number[2])} shards, but the folder has {len(files)}")
+
+
+def _open_shard(path: Path) -> Shard:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    with reading(path), pq.ParquetFile(path) as file:
+        schema = file.schema_arrow
+        features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+        kinds = {name: features[name].get("_type") for name in schema.names if isinstance(features.get(name), dict)}
+
+        # Other programs write the same columns without the metadata.
+        images = [name for name in kinds if kinds[name] == "Image"] or [
+            field.name
+            for field in schema
+            if pa.types.is_struct(field.type) and field.type.get_field_index("bytes") >= 0
+        ]
+        labels = [name for name in LABEL_COLUMNS if name in schema.names][:1] or [
+            name for name in kinds if kinds[name] == "ClassLabel"
+        ]
+        for kind, found in (("image", images), ("label", labels)):
+            if len(found) != 1:
+                raise InputError(f"{path}: needs one {kind} column, found {len(found)} among {', '.join(schema.names)}")
+
+        values = file.read(labels)[0].to_pylist()
+        if not all(type(value) in (int, str, type(None)) for value in values):
+            raise InputError(f"{path}: column {labels[0]!r} must hold one integer or text label per image")
+        names = features[labels[0]].get("names") if labels[0] in kinds else None
+        if names is not None:
+            names = [str(name) for name in names]
+            if names[25:28] == ["couch", "cra", "crocodile"]:  # a typing error in the Hub's CIFAR-100
+                names[26] = "crab"
+        return Shard(path, images[0], [None if value == -1 else value for value in values], names)
+
+
+def _decode_all(shards: list[Shard]) -> np.ndarray:
+    """Fill one array, so that memory holds the pixels once."""
+    count = sum(len(shard.given_labels) for shard in shards)
+    rows = (row for shard in shards for row in _labelled_rows(shard))
+    for index, (where, encoded) in enumerate(rows):
+        image = _decode(where, encoded)
+        if index == 0:
+            pixels = np.empty((count, *image.shape), np.uint8)
+        if image.shape[:2] != pixels.shape[1:3]:
+            size, first = ("x".join(map(str, shape)) for shape in (image.shape[:2], pixels.shape[1:3]))
+            raise InputError(f"{where}: the image is {size} but the first is {first}; all must have one size")
+        if image.shape[2] > pixels.shape[3]:  # colour sets often hold a few grey files, and may start with one
+            pixels = pixels.repeat(3, axis=3)
+        pixels[index] = image
+    return pixels
+
+
+def _labelled_rows(shard: Shard) -> Iterator[tuple[str, bytes | None]]:
+    import pyarrow.parquet as pq
+
+    with reading(shard.path), pq.ParquetFile(shard.path, pre_buffer=False, buffer_size=1 << 20) as file:
+        batches = file.iter_batches(512, columns=[shard.image_column], use_threads=False)
+        cells = (cell for batch in batches for cell in batch[0].to_pylist())
+        for row, (cell, label) in enumerate(zip(cells, shard.labels, strict=True)):
+            if label is not None:
+                yield f"{shard.path}, row {row}", cell and cell["bytes"]
+
+
+def _decode(where: str, encoded: bytes | None) -> np.ndarray:
+    from PIL import Image, ImageOps, UnidentifiedImageError
+
+    if not encoded:
+        raise InputError(f"{where}: the image is not stored in the file")
+    with reading(where):
+        try:
+            image: Image.Image = Image.open(io.BytesIO(encoded), formats=IMAGE_FORMATS)
+        except UnidentifiedImageError:
+            raise InputError(f"{where}: the image is not one of {', '.join(IMAGE_FORMATS)}") from None
+        if image.mode.startswith(("I", "F")):  # converting would clip it
+            raise InputError(f"{where}: the image has more than 8 bits per channel")
+        image.load()
+        if "exif" in image.info:
+            ImageOps.exif_transpose(image, in_place=True)
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
