@@ -23,9 +23,6 @@ class RemoteFile(NamedTuple):
     algorithm: str
     digest: str
 
-    def new_hash(self) -> "hashlib._Hash":
-        return hashlib.new(self.algorithm, usedforsecurity=False)  # or FIPS builds refuse MD5
-
 
 def fetch(dataset: str, file: RemoteFile, addresses: Sequence[str], progress: Progress) -> Path:
     """The cached `file`, first downloaded from one of the base `addresses` unless it is there and intact."""
@@ -51,11 +48,11 @@ def fetch(dataset: str, file: RemoteFile, addresses: Sequence[str], progress: Pr
 
 def _is_intact(path: Path, file: RemoteFile) -> bool:
     with path.open("rb") as content:
-        return hashlib.file_digest(content, file.new_hash).hexdigest() == file.digest
+        return hashlib.file_digest(content, file.algorithm).hexdigest() == file.digest
 
 
 def _download(url: str, path: Path, file: RemoteFile, progress: Progress) -> None:
-    checksum, received = file.new_hash(), 0
+    checksum, received = hashlib.new(file.algorithm), 0
     with urlopen(url, timeout=TIMEOUT) as response, replacing(path) as target:
         progress.download(file.name, 0, file.size)
         while chunk := response.read(CHUNK):

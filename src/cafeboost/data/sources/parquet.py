@@ -54,6 +54,8 @@ def read(path: Path, progress: Progress) -> Contents:
     names = used[0].names
     if odd := [shard for shard in used if shard.names != names]:
         raise InputError(f"{odd[0].path}: its class names differ from those in {used[0].path.name}")
+    if len({type(label) for shard in used for label in shard.given_labels}) > 1:
+        raise InputError(f"{path}: some shards have text labels and others have integers")
     pixels, count = _decode_all(used), len(labels["train"])
     return Contents(
         Split(pixels[:count], np.array(labels["train"])),
