@@ -24,6 +24,15 @@ class Images:
         """The number of images under each name."""
         return self.labels.bincount(minlength=len(self.names)).tolist()
 
+    def channel_statistics(self) -> tuple[list[float], list[float]]:
+        """Each channel's mean and deviation on a scale of 0 to 1, from a histogram: no copy in floats is made."""
+        planes = self.pixels.unbind(3)
+        shares = torch.stack([plane.flatten().bincount(minlength=256) for plane in planes]).double() / planes[0].numel()
+        levels = torch.arange(256).double() / 255
+        mean = shares @ levels
+        deviation = (shares * (levels - mean[:, None]).square()).sum(1).sqrt()
+        return mean.tolist(), deviation.clamp(min=1 / 255).tolist()
+
     def take(self, rows: Tensor | slice) -> "Images":
         return Images(self.pixels[rows], self.labels[rows], self.names)
 

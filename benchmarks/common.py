@@ -1,0 +1,68 @@
+"""Shared by the benchmarks: random images, interleaved timing and result files."""
+
+import argparse
+import json
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cafeboost.bench import environment
+from cafeboost.data.images import Images
+from cafeboost.engine.runtime import Runtime
+from cafeboost.progress import Progress
+
+
+def arguments(description: str | None, images: int) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--backbone", default="small")
+    parser.add_argument("--device", default="auto")
+    parser.add_argument("--images", type=int, default=images, help="per epoch")
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
+    return parser.parse_args()
+
+
+def random_images(count: int, labels: range) -> Images:
+    """Noise of CIFAR's shape: speed does not depend on what the pictures show."""
+    pixels = torch.randint(256, (count, 32, 32, 3), dtype=torch.uint8)
+    return Images(pixels, torch.arange(count) % len(labels), tuple(map(str, labels)))
+
+
+def now() -> float:
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+    return time.perf_counter()
+
+
+class EpochClock(Progress):
+    """Times the epochs of `main` stages, checkpoints included, and calls `between` after each, off the clock."""
+
+    def __init__(self, between: Callable[[], None] = lambda: None) -> None:
+        self.seconds: list[float] = []
+        self._between = between
+
+    def stage_started(self, name: str, epoch: int, epochs: int) -> None:
+        self._stage, self._started = name, now()
+
+    def epoch_ended(self, epoch: int, losses: Any) -> None:
+        if self._stage == "main":
+            self.seconds.append(now() - self._started)
+            self._between()
+            self._started = now()
+
+
+def spread(values: list[float]) -> dict[str, float]:
+    return {"median": round(statistics.median(values), 3), "min": round(min(values), 3), "max": round(max(values), 3)}
+
+
+def report(options: argparse.Namespace, runtime: Runtime, figures: dict[str, Any]) -> None:
+    setup = {"backbone": options.backbone, "images": options.images, "rounds": options.rounds}
+    text = json.dumps({**setup, **figures, "environment": environment.describe(runtime)}, indent=1)
+    print(text)
+    if options.out:
+        options.out.parent.mkdir(parents=True, exist_ok=True)
+        options.out.write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,1 @@
+"""Benchmarks: protocols, metrics and results. A run is a loop over `Learner.learn`."""

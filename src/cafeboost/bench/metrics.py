@@ -1,0 +1,46 @@
+"""Accuracy and forgetting, in percent."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+Matrix = Sequence[Sequence[float]]
+
+
+def forgetting(task_accuracy: Matrix, floor: bool = False) -> list[float]:
+    """After each increment: the mean, over earlier phases, of the best earlier accuracy less the present one.
+
+    Each phase counts once, whatever its size. One that improves counts as negative, or with `floor` as 0 (DDE's way).
+    """
+    means = []
+    for now, row in enumerate(task_accuracy[1:], start=1):
+        drops = [max(earlier[task] for earlier in task_accuracy[task:now]) - row[task] for task in range(now)]
+        means.append(fmean(max(0.0, drop) if floor else drop for drop in drops))
+    return means
+
+
+@dataclass(frozen=True)
+class Metrics:
+    """Of one read-out. With no increment, forgetting is None."""
+
+    accuracy: list[float]  # after each phase, over the images of all classes so far
+    task_accuracy: list[list[float]]  # row t has a value for each phase up to t
+    average_incremental_accuracy: float  # the base phase included
+    average_forgetting: float | None
+    final_forgetting: float | None
+    base_class_drop: float
+
+    @classmethod
+    def from_counts(cls, correct: Sequence[Sequence[int]], images: Sequence[int]) -> "Metrics":
+        """`correct[t][j]` of the `images[j]` test images of phase j were right after phase t."""
+        accuracy = [100 * sum(row) / sum(images[: len(row)]) for row in correct]
+        by_task = [[100 * right / images[task] for task, right in enumerate(row)] for row in correct]
+        forgotten = forgetting(by_task)
+        return cls(
+            accuracy=accuracy,
+            task_accuracy=by_task,
+            average_incremental_accuracy=fmean(accuracy),
+            average_forgetting=fmean(forgotten) if forgotten else None,
+            final_forgetting=forgotten[-1] if forgotten else None,
+            base_class_drop=by_task[0][0] - by_task[-1][0],
+        )

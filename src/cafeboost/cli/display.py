@@ -1,0 +1,144 @@
+"""What a person sees of a run: progress on standard error, results on standard output."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from rich import box
+from rich import progress as bars
+from rich.table import Table
+
+from cafeboost.bench.result import Result
+from cafeboost.cli.text import plain_console, printable
+from cafeboost.progress import Progress
+
+_SECONDS_BETWEEN_LINES = 2.0
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+class Lines(Progress):
+    """Plain lines, for logs and pipes."""
+
+    def __init__(self) -> None:
+        self.console = plain_console(stderr=True)
+        self.done = self.total = self._performed = 0.0
+        self._started: float | None = None
+        self._last_line = 0.0
+        self._phase, self._stage, self._epochs = "", "", 0
+
+    def note(self, text: str) -> None:
+        self.console.print(printable(text), soft_wrap=True)
+
+    def download(self, name: str, received: int, total: int) -> None:
+        self.status(f"downloading {name}: {received / 1e6:.1f} of {total / 1e6:.1f} MB", final=received == total)
+
+    def phase_started(self, index: int, count: int, work_done: float, work_total: float) -> None:
+        self._started = self._started or time.monotonic()
+        self._phase, self.done, self.total = f"phase {index}/{count - 1}", work_done, work_total
+
+    def stage_started(self, name: str, epoch: int, epochs: int) -> None:
+        self._stage, self._epochs = name, epochs
+
+    def worked(self, passes: float) -> None:
+        self.done += passes
+        self._performed += passes
+
+    def skipped(self, passes: float) -> None:
+        self.done += passes
+
+    def epoch_ended(self, epoch: int, losses: Mapping[str, float]) -> None:
+        text = f"{self._phase} {self._stage} epoch {epoch}/{self._epochs}  loss {sum(losses.values()):.3f}"
+        self.status(text, final=epoch == self._epochs)
+
+    def phase_scored(self, index: int, classes: int, accuracy: Mapping[str, float]) -> None:
+        scores = "  ".join(f"{name} {value:.2f}" for name, value in accuracy.items())
+        self.note(f"{self._phase} done: {classes} classes  {scores}")
+
+    def eta(self) -> str:
+        if not (self._started and self._performed):
+            return ""
+        pace = (time.monotonic() - self._started) / self._performed
+        return f"ETA {duration(max(0.0, self.total - self.done) * pace)}"
+
+    def status(self, text: str, final: bool) -> None:
+        if final or time.monotonic() - self._last_line >= _SECONDS_BETWEEN_LINES:
+            self._last_line = time.monotonic()
+            self.note(f"{text}  {self.eta()}".rstrip())
+
+
+class Bar(Lines):
+    """One live line, for terminals."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.live = bars.Progress(
+            bars.SpinnerColumn(),
+            bars.TextColumn("{task.description}", markup=False),
+            bars.BarColumn(),
+            bars.TaskProgressColumn(),
+            bars.TextColumn("{task.fields[eta]}"),
+            console=self.console,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._task = self.live.add_task("reading the data", total=None, eta="")
+
+    def download(self, name: str, received: int, total: int) -> None:
+        super().download(name, received, total)
+        self.live.update(self._task, completed=received, total=total + 1)
+
+    def stage_started(self, name: str, epoch: int, epochs: int) -> None:
+        super().stage_started(name, epoch, epochs)
+        self.status(f"{self._phase} {name}", final=False)
+
+    def worked(self, passes: float) -> None:
+        super().worked(passes)
+        # Just short of the end, where the spinner would stop for good.
+        self.live.update(self._task, completed=min(self.done, self.total - 1), total=self.total, eta=self.eta())
+
+    def status(self, text: str, final: bool) -> None:
+        self.live.update(self._task, description=printable(text))
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    display = Bar() if plain_console(stderr=True).is_interactive else Lines()
+    try:
+        if isinstance(display, Bar):
+            display.live.start()
+        yield display
+    except KeyboardInterrupt:
+        display.note("interrupted; the same command resumes")
+        raise
+    finally:
+        if isinstance(display, Bar):
+            display.live.stop()
+
+
+def print_result(result: Result) -> None:
+    table = Table("read-out", box=box.SIMPLE_HEAD)
+    for heading in ("average\naccuracy", "last\naccuracy", "average\nforgetting", "final\nforgetting", "base-class\ndrop"):
+        table.add_column(heading, justify="right")
+    for name, metrics in result.readouts.items():
+        figures = (
+            metrics.average_incremental_accuracy,
+            metrics.accuracy[-1],
+            metrics.average_forgetting,
+            metrics.final_forgetting,
+            metrics.base_class_drop,
+        )
+        is_headline = name == result.headline
+        cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
+        table.add_row(result.label(name) + " *" * is_headline, *cells, style="bold" if is_headline else None)
+    base, *steps = result.phase_classes
+    classes = f"{base} + {len(steps)} x {steps[0]}" if steps else str(base)
+    title = f"{result.recipe['method']} on {result.data['name']}: {classes} classes"
+    console = plain_console()
+    console.print(printable(f"{title}, percent of {result.data['scored_on']} images"), soft_wrap=True)
+    console.print(table)
+    console.print("* the method's headline read-out")
+    console.print(printable(f"Took {duration(result.seconds)}. Result, curve and model: {result.path}"), soft_wrap=True)

@@ -1,0 +1,78 @@
+"""`cafeboost list`."""
+
+import inspect
+import json
+from collections.abc import Iterable
+from typing import Annotated
+
+from typer import Argument, Option
+
+_TOPICS = ("methods", "settings", "presets", "backbones", "readouts", "data")
+
+
+def list_things(
+    topic: Annotated[str | None, Argument(help=f"One of {', '.join(_TOPICS)}. Default: all.")] = None,
+    method: Annotated[str | None, Option(metavar="STACK", help="Show the settings as this stack gets them.")] = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help="Show the settings as this preset gives them.")] = None,
+) -> None:
+    """Show the methods, settings, presets, backbones, read-outs and data sets."""
+    from cafeboost import presets, registry
+    from cafeboost.data.sources import NAMED
+    from cafeboost.errors import InputError, unknown
+    from cafeboost.method import Base
+
+    if topic not in (None, *_TOPICS):
+        raise unknown("topic", str(topic), _TOPICS)
+    if method or preset:
+        if topic not in (None, "settings"):
+            raise InputError("--method and --preset go with the topic 'settings'")
+        topic = "settings"
+    for name in [topic] if topic else _TOPICS:
+        if name == "methods":
+            found = {each: registry.find_method(each) for each in registry.method_names()}
+            rows = [(each, "base" if issubclass(cls, Base) else "add-on", _summary(cls)) for each, cls in found.items()]
+            _print(name, rows + [(alias, "add-on", "+".join(parts)) for alias, parts in registry.ALIASES.items()])
+        elif name == "settings":
+            _print(name, _settings(method, preset or presets.DEFAULT))
+        elif name == "readouts":
+            _print(name, ((each, _summary(cls)) for each, cls in registry.READOUTS.items()))
+        else:
+            _print(name, {"presets": presets.summaries(), "backbones": registry.BACKBONES, "data": NAMED}[name].items())
+
+
+def _summary(cls: type) -> str:
+    return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
+
+
+def _settings(method: str | None, preset: str) -> Iterable[tuple[str, str, str]]:
+    """With no stack named, each method's as it would be alone or on LUCIR."""
+    from cafeboost import registry
+    from cafeboost.bench.run import resolve_protocol
+    from cafeboost.engine.runtime import Compute
+    from cafeboost.method import Base
+    from cafeboost.recipe import Recipe
+
+    recipe = Recipe(method, preset=preset)
+    sections = [("", recipe.general), ("protocol.", resolve_protocol(recipe, {})), ("compute.", Compute())]
+    methods = list(recipe.methods)
+    if not method:
+        stacks = {name: name if issubclass(cls, Base) else f"lucir+{name}" for name, cls in registry.BUILT_IN.items()}
+        methods = [each for name in stacks for each in Recipe(stacks[name], preset=preset).methods if each.name == name]
+    for prefix, settings in [*sections, *((f"{each.name}.", each) for each in methods)]:
+        values = settings.dotted(prefix)
+        for key, description in settings.described(prefix).items():
+            yield key, "none" if values[key] is None else json.dumps(values[key]), description
+
+
+def _print(title: str, rows: Iterable[tuple[str, ...]]) -> None:
+    from rich.table import Column, Table
+
+    from cafeboost.cli.text import plain_console, printable
+
+    table = Table(Column(no_wrap=True, style="bold"), box=None, show_header=False, padding=(0, 0, 0, 2))
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console = plain_console()
+    console.print(title.capitalize(), style="underline")
+    console.print(table)
+    console.print()

@@ -1,0 +1,83 @@
+"""Augmentation of whole batches on the device.
+
+A view is a row of uniform random numbers. Drawing views apart from applying them lets an epoch show an image to the
+student, the teacher and a neighbour search in exactly the same way.
+"""
+
+import math
+
+import torch
+from pydantic import Field, NonNegativeInt, PositiveInt
+from torch import Tensor
+from torch.nn import functional as F
+
+from cafeboost.settings import Settings
+
+_TOP, _LEFT, _FLIP, _BRIGHTNESS, _AREA, _ASPECT = range(6)
+_SMALLEST_AREA = 0.08
+_WIDEST_ASPECT = 4 / 3
+
+
+def draw_views(count: int, generator: torch.Generator) -> Tensor:
+    return torch.rand(count, 6, generator=generator)
+
+
+class Augment(Settings):
+    pad: NonNegativeInt = 4
+    """Shift each image by up to this many pixels, filling with black."""
+    crop: PositiveInt | None = None
+    """Instead, train on random crops resized to this side and test on the central one (ImageNet's way)."""
+    flip: bool = True
+    """Mirror half of the images, and use the mirror image as a second view for class means."""
+    brightness: float = Field(default=0.0, ge=0, le=1)
+    """Multiply each image by a factor within this distance of 1."""
+
+    def plain(self, pixels: Tensor, mirrored: bool = False) -> Tensor:
+        """The test-time view of a batch (count x height x width x channels)."""
+        if self.crop:
+            top, left = (pixels.shape[1] - self.crop) // 2, (pixels.shape[2] - self.crop) // 2
+            pixels = pixels[:, top : top + self.crop, left : left + self.crop]
+        return pixels.flip(2) if mirrored else pixels
+
+    def flips(self, views: Tensor) -> Tensor:
+        return views[:, _FLIP] < (0.5 if self.flip else 0.0)
+
+    def apply(self, pixels: Tensor, views: Tensor) -> Tensor:
+        """The training views of a batch, in the same layout and still on a scale of 0 to 255."""
+        flipped = self.flips(views)[:, None]
+        if self.crop:
+            pixels = _resized_crop(pixels, views, flipped, self.crop)
+        else:
+            pixels = _shifted(pixels, views, flipped, self.pad)
+        if self.brightness:
+            factor = 1 + self.brightness * (2 * views[:, _BRIGHTNESS] - 1)
+            pixels = (pixels * factor[:, None, None, None]).clamp_(max=255)
+        return pixels
+
+    def inactive(self) -> dict[str, str]:
+        return {"pad": "augment.crop takes its place"} if self.crop else {}
+
+
+def _shifted(pixels: Tensor, views: Tensor, flipped: Tensor, pad: int) -> Tensor:
+    """Pad, crop and mirror in a single gather."""
+    count, height, width, channels = pixels.shape
+    padded = F.pad(pixels, (0, 0, pad, pad, pad, pad))
+    corner = (views[:, _TOP : _LEFT + 1] * (2 * pad + 1)).long()
+    across = torch.arange(width, device=pixels.device)
+    columns = corner[:, 1:] + torch.where(flipped, width - 1 - across, across)
+    first_rows = torch.arange(count, device=pixels.device)[:, None] * padded.shape[1] + corner[:, :1]
+    rows = first_rows + torch.arange(height, device=pixels.device)
+    positions = rows[:, :, None] * padded.shape[2] + columns[:, None, :]
+    return padded.reshape(-1, channels).index_select(0, positions.flatten()).view(pixels.shape)
+
+
+def _resized_crop(pixels: Tensor, views: Tensor, flipped: Tensor, side: int) -> Tensor:
+    area = _SMALLEST_AREA + (1 - _SMALLEST_AREA) * views[:, _AREA, None]
+    aspect = torch.exp((2 * views[:, _ASPECT, None] - 1) * math.log(_WIDEST_ASPECT)) * pixels.shape[1] / pixels.shape[2]
+    wide, tall = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
+    centres = (2 * torch.arange(side, device=pixels.device) + 1) / side - 1
+    x = torch.where(flipped, -wide, wide) * centres + (2 * views[:, _LEFT, None] - 1) * (1 - wide)
+    y = tall * centres + (2 * views[:, _TOP, None] - 1) * (1 - tall)
+    grid = torch.stack(torch.broadcast_tensors(x[:, None, :], y[:, :, None]), dim=3)
+    crops = F.grid_sample(pixels.permute(0, 3, 1, 2).float(), grid, padding_mode="border", align_corners=False)
+    return crops.permute(0, 2, 3, 1)

@@ -1,0 +1,1 @@
+"""Performs plans. It knows no method by name."""

@@ -1,0 +1,137 @@
+"""Trained base phases, found by what went into them and never by a method's name."""
+
+import dataclasses
+import hashlib
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cafeboost.engine.loop import batch_sizes
+from cafeboost.engine.workspace import Workspace
+from cafeboost.errors import DamagedError, InputError
+from cafeboost.files import cache_root
+from cafeboost.settings import Settings
+from cafeboost.store.folder import Folder, digest_json, digest_tensors
+
+_RECORD = "weights"
+_PACKAGE = Path(__file__).parent.parent
+_TRAINING_CODE = ("engine/*.py", "net/*.py", "losses/*.py", "actions/*.py", "data/augment.py", "s*.py")
+
+
+class _OpaqueError(Exception):
+    """Something whose behaviour cannot be told from its source and fields."""
+
+
+class Entry:
+    """The cache's place for the stage that a workspace is about to run. Without a folder it holds nothing."""
+
+    def __init__(self, work: Workspace, folder: Folder | None) -> None:
+        self._work, self._folder = work, folder
+
+    def load(self) -> bool:
+        if not (self._folder and self._folder.has(_RECORD)):
+            return False
+        try:
+            weights = self._folder.tensors(self._folder.read(_RECORD), "net")
+        except DamagedError as error:
+            self._work.progress.note(f"{error}; training the base phase again")
+            return False
+        self._work.net.load_state_dict(self._work.net.state_dict() | weights)
+        return True
+
+    def store(self) -> None:
+        if self._folder:
+            try:
+                self._folder.write(_RECORD, {}, {"net": _active_state(self._work)})
+            except OSError as error:
+                self._work.progress.note(f"the base phase was not cached: {error}")
+
+
+@contextmanager
+def entry(work: Workspace) -> Iterator[Entry]:
+    """Holds the entry's lock, so that runs started together train their shared base phase once."""
+    with ExitStack() as locks:
+        folder: Folder | None
+        try:
+            folder = Folder(cache_root() / "base-phases" / _key(work)[:32], (_RECORD,))
+            try:
+                locks.enter_context(folder.locked())
+            except InputError:
+                work.progress.note("another run is training the same base phase; waiting for it")
+                locks.enter_context(folder.locked(wait=True))
+        except (_OpaqueError, OSError) as error:
+            work.progress.note(f"the base phase will not be cached: {error}")
+            folder = None
+        yield Entry(work, folder)
+
+
+def _active_state(work: Workspace) -> dict[str, Tensor]:
+    idle = work.idle_modules()
+    return {name: tensor for name, tensor in work.net.state_dict().items() if not name.startswith(idle)}
+
+
+def _key(work: Workspace) -> str:
+    stage, runtime, idle = work.stage, work.runtime, work.idle_modules()
+    steps = stage.schedule.epochs * len(batch_sizes(len(work.labels), stage.schedule.batch_size))
+    modules = {name: module for name, module in work.net.named_modules() if not f"{name}.".startswith(idle)}
+    return digest_json(
+        {
+            "stage": _describe(dataclasses.replace(stage, without=frozenset())),
+            "modules": _describe(modules),
+            "weights": digest_tensors(_active_state(work)),
+            "pool": work.digest,
+            "augment": _describe(work.augment),
+            "seed": work.seed,
+            "runtime": [runtime.device.type, runtime.precision, runtime.compiles(steps), torch.__version__],
+            "code": [_file_digest(path) for pattern in _TRAINING_CODE for path in sorted(_PACKAGE.glob(pattern))],
+        }
+    )
+
+
+def _describe(value: Any) -> Any:
+    """`value` as JSON, with the source of every class in it: editing a loss is as much a change as its weight."""
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    if isinstance(value, frozenset | set):
+        return sorted(map(_describe, value))
+    if isinstance(value, tuple | list):
+        return [_describe(item) for item in value]
+    if isinstance(value, Mapping):
+        return [[key, _describe(item)] for key, item in value.items()]
+    if isinstance(value, Tensor):
+        return digest_tensors({"": value})
+    if isinstance(value, nn.Module):
+        state = {key: item for key, item in vars(value).items() if key not in vars(nn.Module())}
+        if type(value).__module__.startswith("torch."):
+            return [type(value).__name__, value.extra_repr() if not list(value.children()) else ""]
+    elif isinstance(value, Settings):
+        state = dict(value)
+    elif dataclasses.is_dataclass(value) and not isinstance(value, type):
+        state = vars(value)
+    else:
+        raise _OpaqueError(f"{getattr(value, '__qualname__', type(value).__name__)} is not a dataclass")
+    return [type(value).__qualname__, _class_digests(type(value)), _describe(state)]
+
+
+def _class_digests(cls: type) -> list[str]:
+    library = ("builtins", "torch", "pydantic")
+    try:
+        files = [inspect.getfile(each) for each in cls.__mro__ if each.__module__.split(".")[0] not in library]
+        return [_file_digest(Path(file)) for file in files]
+    except (OSError, TypeError):
+        raise _OpaqueError(f"the source of {cls.__qualname__} cannot be read") from None
+
+
+def _file_digest(path: Path) -> str:
+    return _content_digest(path, path.stat().st_mtime_ns)
+
+
+@cache
+def _content_digest(path: Path, _modified: int) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()

@@ -1,0 +1,101 @@
+"""The training loop."""
+
+from collections.abc import Callable, Iterator
+
+import torch
+from torch import Tensor
+
+from cafeboost.data.augment import draw_views
+from cafeboost.engine.feed import FeatureFeed, ImageFeed, passes_per_image
+from cafeboost.engine.graphs import Replayed
+from cafeboost.engine.optimizer import Optimizer
+from cafeboost.engine.workspace import Workspace
+from cafeboost.errors import DivergedError
+from cafeboost.seeding import seeded
+
+# Reading a loss makes the host wait for the device, so losses are stored there and read this seldom.
+_STEPS_PER_CHECK = 200
+
+
+def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterator[tuple[int, dict[str, float]]]:
+    """Train the workspace's stage. After each epoch, yield how many are finished and the mean of each loss."""
+    stage, schedule, device = work.stage, work.stage.schedule, work.runtime.device
+    rows = stage_rows(work)
+    sizes = batch_sizes(len(rows), schedule.batch_size)
+    update = build_update(work, optimizer, steps=schedule.epochs * len(sizes))
+    history = torch.zeros(len(sizes), len(stage.losses), device=device)
+    cost = passes_per_image(stage, work.task.index > 0)
+    work.progress.skipped(cost * len(rows) * first_epoch)
+
+    for epoch in range(first_epoch, schedule.epochs):
+        generator = work.stream(f"{stage.name} {epoch}")
+        shuffled = rows[torch.randperm(len(rows), generator=generator).to(device)]
+        work.epoch_views.copy_(draw_views(len(work.labels), generator))
+        with seeded(work.seed, work.task.index, stage.name, epoch):
+            with torch.no_grad():
+                for action in stage.before_epoch:
+                    action(work)
+            work.net.train()
+            work.net.backbone.train(not stage.freeze_statistics)
+            for step, batch in enumerate(shuffled.split(sizes)):
+                optimizer.set_rate(schedule.rate(epoch, step, len(sizes)))
+                history[step] = update(batch)
+                work.progress.worked(cost * len(batch))
+                if (step + 1) % _STEPS_PER_CHECK == 0:
+                    _check_losses(work, history, epoch)
+        _check_losses(work, history, epoch)
+        _check_weights(work, optimizer, epoch)
+        yield epoch + 1, dict(zip(stage.losses, history.mean(0).tolist(), strict=True))
+
+
+def build_update(work: Workspace, optimizer: Optimizer, steps: int) -> Callable[[Tensor], Tensor]:
+    """The function that trains on one batch of rows and returns its losses."""
+    stage, runtime = work.stage, work.runtime
+    feed = FeatureFeed(work) if stage.on_cached_features else ImageFeed(work, runtime.compiles(steps))
+    losses = tuple(stage.losses.values())
+
+    def update(rows: Tensor) -> Tensor:
+        step = feed.step(rows)
+        values = torch.stack([loss(step) for loss in losses])
+        values.sum().backward()
+        optimizer.step()
+        with torch.no_grad():
+            for watcher in stage.watch:
+                watcher(step)
+        return values.detach()
+
+    static = all(getattr(hook, "static", False) for hook in (*losses, *stage.watch))
+    return Replayed(update) if runtime.cuda and runtime.compute.graphs and static else update
+
+
+def stage_rows(work: Workspace) -> Tensor:
+    choose = work.stage.rows
+    return choose(work) if choose else torch.arange(len(work.labels), device=work.runtime.device)
+
+
+def batch_sizes(count: int, size: int) -> list[int]:
+    """Full batches and a short last one. A lone last image joins the batch before it, for BatchNorm's sake."""
+    full, rest = divmod(count, size)
+    if rest == 1 and full:
+        return [size] * (full - 1) + [size + 1]
+    return [size] * full + [rest] * (rest > 0)
+
+
+def _check_losses(work: Workspace, history: Tensor, epoch: int) -> None:
+    faults = history.isfinite().logical_not().nonzero().tolist()
+    if faults:
+        step, term = faults[0]
+        what = f"the {list(work.stage.losses)[term]!r} loss is {history[step, term].item()} at step {step + 1} of"
+        raise _diverged(work, what, epoch)
+
+
+def _check_weights(work: Workspace, optimizer: Optimizer, epoch: int) -> None:
+    """An epoch's last update can spoil the weights while every loss so far is finite."""
+    finite = torch.stack([parameter.isfinite().all() for parameter in optimizer.parameters.values()]).tolist()
+    if not all(finite):
+        raise _diverged(work, f"{list(optimizer.parameters)[finite.index(False)]} is not finite after", epoch)
+
+
+def _diverged(work: Workspace, what: str, epoch: int) -> DivergedError:
+    where = f"epoch {epoch + 1} (phase {work.task.index}, stage {work.stage.name!r})"
+    return DivergedError(f"training diverged: {what} {where}; try a lower learning rate or loss weight")

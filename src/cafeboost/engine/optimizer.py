@@ -1,0 +1,70 @@
+"""A stage's fused optimiser, with its state by parameter name."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cafeboost.engine.workspace import Workspace
+from cafeboost.errors import InputError
+
+
+class Optimizer:
+    """Building one also freezes every parameter that the stage does not train."""
+
+    def __init__(self, work: Workspace) -> None:
+        stage, runtime, idle = work.stage, work.runtime, work.idle_modules()
+        self._schedule = schedule = stage.schedule
+        self.parameters: dict[str, nn.Parameter] = {}
+        by_rate = defaultdict(list)
+        for name, parameter in work.net.named_parameters():
+            rate = 0.0 if name.startswith(idle) else stage.rate_of(name)
+            parameter.requires_grad_(rate > 0)
+            if rate > 0:
+                self.parameters[name] = parameter
+                by_rate[rate].append(parameter)
+        if not by_rate or not stage.losses:
+            raise InputError(f"stage {stage.name!r} has epochs, but no loss or no parameter to train")
+        # A CUDA graph would record a rate that is a Python number once and for all.
+        groups = [
+            {"params": group, "multiplier": rate, "lr": torch.zeros((), device=runtime.device) if runtime.cuda else 0.0}
+            for rate, group in by_rate.items()
+        ]
+        shared: dict[str, Any] = {"weight_decay": schedule.weight_decay, "fused": True}
+        self._inner: torch.optim.Optimizer
+        if schedule.optimizer == "adam":
+            self._inner = torch.optim.Adam(groups, capturable=runtime.cuda, **shared)
+        else:
+            self._inner = torch.optim.SGD(groups, momentum=schedule.momentum, nesterov=schedule.nesterov, **shared)
+
+    def set_rate(self, rate: float) -> None:
+        for group in self._inner.param_groups:
+            if isinstance(group["lr"], Tensor):
+                group["lr"].fill_(rate * group["multiplier"])
+            else:
+                group["lr"] = rate * group["multiplier"]
+
+    def step(self) -> None:
+        """Apply the gradients, then drop them."""
+        if self._schedule.clip:
+            nn.utils.clip_grad_value_(self.parameters.values(), self._schedule.clip)
+        self._inner.step()
+        self._inner.zero_grad()
+
+    def state(self) -> dict[str, Tensor]:
+        return {
+            f"{name}/{key}": value
+            for name, parameter in self.parameters.items()
+            for key, value in self._inner.state.get(parameter, {}).items()
+            if value is not None
+        }
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        for path, value in state.items():
+            name, key = path.split("/")
+            parameter = self.parameters[name]
+            # Fused kernels walk raw memory, so state must have its parameter's layout.
+            target = torch.empty_like(parameter) if value.shape == parameter.shape else value.to(parameter.device)
+            self._inner.state[parameter][key] = target.copy_(value)

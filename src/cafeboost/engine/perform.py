@@ -1,0 +1,60 @@
+"""Takes a workspace through a plan, from its start or from a checkpoint."""
+
+from contextlib import nullcontext
+
+import torch
+
+from cafeboost.engine import base_cache
+from cafeboost.engine.checkpoint import Checkpoints, Cursor
+from cafeboost.engine.feed import passes_per_image
+from cafeboost.engine.loop import stage_rows, train
+from cafeboost.engine.optimizer import Optimizer
+from cafeboost.engine.workspace import Workspace
+from cafeboost.seeding import seeded
+from cafeboost.stage import Plan, Stage
+
+
+def perform(plan: Plan, work: Workspace, checkpoints: Checkpoints) -> bool:
+    """Returns whether the first stage came from the base-phase cache."""
+    reused = False
+    shareable = work.task.index == 0 and work.runtime.compute.cache and plan.stages[0].schedule.epochs > 0
+    work.enter(plan.stages[0])
+    # The key covers the starting weights, so it is taken before a checkpoint replaces them.
+    with base_cache.entry(work) if shareable else nullcontext(base_cache.Entry(work, None)) as entry:
+        cursor = checkpoints.restore()
+        if cursor.epochs_done:
+            stage = plan.stages[cursor.stage]
+            work.progress.note(
+                f"resuming phase {work.task.index} after epoch {cursor.epochs_done} of stage {stage.name!r}"
+            )
+        if not cursor.epochs_done and entry.load():
+            work.progress.note("reusing a cached base phase")
+            work.progress.skipped(passes_per_image(work.stage, False) * len(work.labels) * work.stage.schedule.epochs)
+            reused = True
+        elif cursor.stage == 0:
+            _perform_stage(0, work, checkpoints, cursor)
+            entry.store()
+    for index, stage in enumerate(plan.stages):
+        if index >= max(1, cursor.stage):
+            work.enter(stage)
+            _perform_stage(index, work, checkpoints, cursor if index == cursor.stage else Cursor())
+    work.enter(Stage("finished", "calibrate"))
+    return reused
+
+
+def _perform_stage(index: int, work: Workspace, checkpoints: Checkpoints, cursor: Cursor) -> None:
+    stage = work.stage
+    work.progress.stage_started(stage.name, cursor.epochs_done, stage.schedule.epochs)
+    if not cursor.epochs_done:
+        with torch.no_grad(), seeded(work.seed, work.task.index, stage.name, "setup"):
+            for action in stage.setup:
+                action(work)
+    if not stage.schedule.epochs or not len(stage_rows(work)):
+        return
+    for name, tensor in cursor.notes.items():
+        work.notes[name] = tensor.to(work.runtime.device)
+    optimizer = Optimizer(work)
+    optimizer.load(cursor.optimizer)
+    for epochs_done, losses in train(work, optimizer, cursor.epochs_done):
+        checkpoints.save(index, epochs_done, optimizer)
+        work.progress.epoch_ended(epochs_done, losses)

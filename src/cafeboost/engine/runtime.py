@@ -1,0 +1,93 @@
+"""The device, and the ways of running faster on it."""
+
+from collections.abc import Callable
+from functools import cache
+from importlib.util import find_spec
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from cafeboost.errors import InputError
+from cafeboost.net.backbone import Backbone, Trunk
+from cafeboost.settings import Settings
+
+# Compiling takes most of a minute and saves about a millisecond a step, over several stages. On a CPU it saves nothing.
+_STEPS_WORTH_COMPILING = 5000
+
+
+class Compute(Settings):
+    """How to run, as opposed to what: a run may resume with other values."""
+
+    device: str = "auto"
+    """`auto` (CUDA, then MPS, then the CPU), `cpu`, `mps`, `cuda` or `cuda:N`."""
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """Of the backbone: `float32`, `bfloat16`, or `auto`, which is bfloat16 on GPUs that have it."""
+    compile: bool | None = None
+    """Compile the backbone; by default, for long stages on CUDA."""
+    graphs: bool = True
+    """On CUDA, record a training step once and replay it."""
+    cache: bool = True
+    """Share base phases between runs."""
+
+
+class Runtime:
+    def __init__(self, compute: Compute) -> None:
+        self.compute = compute
+        self.device = _choose(compute.device)
+        self.cuda = self.device.type == "cuda"
+        native_bfloat16 = self.cuda and torch.cuda.get_device_capability(self.device)[0] >= 8
+        self.precision = compute.precision
+        if self.precision == "auto":
+            self.precision = "bfloat16" if native_bfloat16 else "float32"
+        self.inference_batch = 64 if self.device.type == "cpu" else 512
+        if self.cuda:
+            torch.cuda.set_device(self.device)
+            torch.backends.cudnn.benchmark = True
+
+    def place(self, module: nn.Module) -> None:
+        module.to(self.device)
+        for layer in module.modules():
+            if isinstance(layer, nn.Conv2d):
+                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+    def frozen(self, backbone: Backbone) -> Backbone:
+        twin = backbone.frozen()
+        self.place(twin)
+        if self.precision == "bfloat16":  # autocast would convert these anew at every call
+            for layer in twin.modules():
+                if isinstance(layer, nn.Conv2d):
+                    layer.bfloat16()
+        return twin
+
+    def compiles(self, steps: int) -> bool:
+        if self.compute.compile is not None:
+            return self.compute.compile
+        return self.cuda and steps >= _STEPS_WORTH_COMPILING and find_spec("triton") is not None
+
+    def trunk(self, backbone: Backbone, images: Tensor, taps: bool, compiled: bool = False) -> Trunk:
+        """Run a backbone. Only it runs in reduced precision; necks, head and losses stay in float32."""
+        with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16", cache_enabled=False):
+            return (_compiled() if compiled else _forward)(backbone, images, taps)
+
+
+def _forward(backbone: Backbone, images: Tensor, taps: bool) -> Trunk:
+    return backbone(images, taps)
+
+
+@cache
+def _compiled() -> Callable[[Backbone, Tensor, bool], Trunk]:
+    """One compiled function for every backbone of a shape, so that each phase's new teacher compiles nothing."""
+    return torch.compile(_forward, dynamic=False)
+
+
+def _choose(name: str) -> torch.device:
+    available = ["cpu"]
+    if name != "cpu":
+        available += ["mps"] * torch.backends.mps.is_available()
+        if torch.cuda.is_available():
+            available += [*(f"cuda:{index}" for index in range(torch.cuda.device_count())), "cuda"]
+    chosen = available[-1] if name == "auto" else name
+    if chosen not in available:
+        raise InputError(f"there is no device {name!r} here; choose from auto, {', '.join(available)}")
+    return torch.device("cuda", torch.cuda.current_device()) if chosen == "cuda" else torch.device(chosen)

@@ -1,0 +1,1 @@
+"""Losses that methods share. Each is a frozen dataclass that maps a `Step` to a number."""

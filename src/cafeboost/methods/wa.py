@@ -1,0 +1,31 @@
+"""Zhao et al., "Maintaining Discrimination and Fairness in Class Incremental Learning", CVPR 2020."""
+
+from dataclasses import dataclass
+
+import torch
+from pydantic import PositiveFloat
+
+from cafeboost.losses.distillation import shared_by_class_count
+from cafeboost.method import Base
+from cafeboost.stage import Phase, Plan, Stage, Task
+
+
+@dataclass(frozen=True)
+class AlignWeights:
+    def __call__(self, phase: Phase) -> None:
+        *old, new = phase.net.head.weights
+        new.mul_(torch.cat(old).norm(dim=1).mean() / new.norm(dim=1).mean())
+
+
+class WA(Base):
+    """Rescales the new classes' weights to the old ones' mean length."""
+
+    name = "wa"
+
+    temperature: PositiveFloat = 2.0
+    """Softens both softmaxes of the distillation loss."""
+
+    def plan(self, plan: Plan, task: Task) -> Plan:
+        if not task.index:
+            return plan
+        return shared_by_class_count(plan, task, self.temperature).add(Stage("align", "calibrate", (AlignWeights(),)))

@@ -1,0 +1,1 @@
+"""The network: backbone -> necks -> head -> calibrators."""

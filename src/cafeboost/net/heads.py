@@ -1,0 +1,88 @@
+"""Classifiers that grow by one block of rows per task. Freezing a block keeps even weight decay away from it."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class Head(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.weights = nn.ParameterList()
+
+    def grow(self, classes: int) -> None:
+        self.weights.append(self._uniform(classes, self.width))
+
+    def widen(self, extra: int) -> None:
+        """Make room for wider features. The new columns start at zero and lie idle while features are narrow."""
+        self.width += extra
+        for index, block in enumerate(self.weights):
+            self.weights[index] = nn.Parameter(F.pad(block.detach(), (0, extra)))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """Each class's similarity (before any scale) and logit."""
+        raise NotImplementedError
+
+    def along(self, features: Tensor, direction: Tensor) -> Tensor:
+        """The part of the logits that is due to the features' component along a unit `direction`."""
+        _, logits = self(direction[None])
+        return (F.normalize(features) @ direction)[:, None] * logits
+
+    def _weight(self, features: Tensor) -> Tensor:
+        return torch.cat(list(self.weights))[..., : features.shape[1]]
+
+    def _uniform(self, *shape: int) -> nn.Parameter:
+        bound = 1 / math.sqrt(self.width)
+        return nn.Parameter(torch.empty(shape).uniform_(-bound, bound))
+
+
+class LinearHead(Head):
+    def __init__(self, width: int, bias: bool = True) -> None:
+        super().__init__(width)
+        self.biases = nn.ParameterList() if bias else None
+
+    def grow(self, classes: int) -> None:
+        super().grow(classes)
+        if self.biases is not None:
+            self.biases.append(self._uniform(classes))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        bias = None if self.biases is None else torch.cat(list(self.biases))
+        logits = F.linear(features, self._weight(features), bias)
+        return logits, logits
+
+    def along(self, features: Tensor, direction: Tensor) -> Tensor:
+        return (features @ direction)[:, None] * (self._weight(features) @ direction)
+
+
+class CosineHead(Head):
+    """Cosines times one learned scale (Hou et al., 2019)."""
+
+    def __init__(self, width: int, scale: float = 1.0) -> None:
+        super().__init__(width)
+        self.scale = nn.Parameter(torch.tensor(scale))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        cosines = F.linear(F.normalize(features), F.normalize(self._weight(features)))
+        return cosines, self.scale * cosines
+
+
+class ProxyHead(Head):
+    """The local similarity classifier: several proxies per class, softly pooled (Douillard et al., 2020)."""
+
+    def __init__(self, width: int, proxies: int, radius: float = 1.0, scale: float = 1.0) -> None:
+        super().__init__(width)
+        self.proxies, self.radius = proxies, radius
+        self.scale = nn.Parameter(torch.tensor(scale))
+
+    def grow(self, classes: int) -> None:
+        self.weights.append(nn.Parameter(torch.randn(classes, self.proxies, self.width) / math.sqrt(self.width)))
+
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        cosines = F.linear(F.normalize(features), F.normalize(self._weight(features).flatten(0, 1)))
+        closeness = 2 * self.radius**2 * (cosines.unflatten(1, (-1, self.proxies)) - 1)
+        similarities = (closeness.softmax(2) * closeness).sum(2)
+        return similarities, self.scale * similarities

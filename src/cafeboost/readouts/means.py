@@ -1,0 +1,59 @@
+"""Nearest class mean, by cosine (Rebuffi et al., 2017)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from cafeboost.actions.means import class_sums
+from cafeboost.errors import InputError
+from cafeboost.net.net import Output
+from cafeboost.readouts.readout import Readout
+from cafeboost.stage import Phase
+
+_IMAGES_AT_ONCE = 8192
+
+
+class ExemplarMeans(Readout):
+    """k-NME: the nearest mean of exemplars."""
+
+    name = "nme"
+    needs_exemplars = True
+    means: Tensor
+
+    def __init__(self, classes: int, width: int) -> None:
+        super().__init__(classes, width)
+        self.register_buffer("means", torch.zeros(classes, width))
+
+    def samples(self, phase: Phase) -> Iterator[tuple[list[Tensor], Tensor]]:
+        """Groups of images: their features in each view, and their labels."""
+        yield phase.views(phase.kept), phase.labels[phase.kept]
+
+    def fit(self, phase: Phase) -> None:
+        sums = torch.zeros_like(self.means)
+        for views, labels in self.samples(phase):
+            for features in views:
+                sums += class_sums(F.normalize(features), labels.to(sums.device), len(sums))
+        self.means = F.normalize(sums)
+
+    def forward(self, out: Output) -> Tensor:
+        return F.normalize(out.features) @ self.means.T
+
+
+class AllMeans(ExemplarMeans):
+    """AME: the nearest mean of all training images. An oracle, since it reads old ones."""
+
+    name = "ame"
+    needs_exemplars = False
+    oracle = True
+
+    def samples(self, phase: Phase) -> Iterator[tuple[list[Tensor], Tensor]]:
+        own = slice(phase.fresh if phase.task.exemplars is not None else None)
+        yield phase.views(own), phase.labels[own]
+        if phase.task.index and phase.task.exemplars is not None:
+            if phase.past is None:
+                raise InputError("the 'ame' read-out needs every earlier image")
+            for start in range(0, len(phase.past), _IMAGES_AT_ONCE):
+                images = phase.past.take(slice(start, start + _IMAGES_AT_ONCE))
+                yield phase.views(images), images.labels

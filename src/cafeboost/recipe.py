@@ -1,0 +1,223 @@
+"""Everything that decides what a learner learns, resolved from a preset and the user's own settings."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+
+from cafeboost import presets, registry
+from cafeboost.actions.herding import Herd, Variant
+from cafeboost.data.augment import Augment
+from cafeboost.errors import InputError, unknown
+from cafeboost.losses.classification import CrossEntropy
+from cafeboost.method import Base, Method
+from cafeboost.schedule import Schedule
+from cafeboost.settings import Flat, Settings, flatten, nest
+from cafeboost.stage import Plan, Stage, Task
+
+# Sections that belong to a run and not to its recipe.
+RUN_SECTIONS = ("protocol", "compute")
+
+
+class General(Settings):
+    """The settings that every method has."""
+
+    backbone: str
+    """The network before the head."""
+    seed: NonNegativeInt = 0
+    """Decides initial weights, batches and augmentation, but not the class order."""
+    memory_per_class: NonNegativeInt | None = None
+    """Exemplars kept for each class."""
+    memory_total: NonNegativeInt | None = None
+    """Instead, exemplars kept in all, shared equally and rounded down."""
+    herding: Variant = "repeat"
+    """`repeat` lets a chosen image win again (LUCIR's code); `mask` does not (FACIL's)."""
+    readouts: tuple[str, ...] = Field(default=("cnn", "nme", "ame"), min_length=1)
+    """Which to fit and score; `nme` is left out when there are no exemplars."""
+    mean: tuple[float, ...] | None = None
+    """Of each channel, on a scale of 0 to 1; by default measured on the base phase's images."""
+    std: tuple[PositiveFloat, ...] | None = None
+    """Of each channel, likewise."""
+    augment: Augment = Augment()
+    base_phase: Schedule
+    increments: Schedule
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> Self:
+        if self.memory_per_class is not None and self.memory_total is not None:
+            raise ValueError("give memory_per_class or memory_total, not both")
+        return self
+
+
+class Recipe:
+    """A stack of methods with all its settings, such as `Recipe("lucir+cafeboost", preset="cpu", seed=1)`.
+
+    Sections are dictionaries: `lucir={"margin": 0.4}`. `epochs` sets those of the base phase and the increments.
+    A setting that is unknown or has no effect raises `InputError`, and so does a stack that makes no sense.
+    """
+
+    preset: str
+    general: General
+    methods: tuple[Method, ...]
+
+    def __init__(self, method: str | None = None, *, preset: str = presets.DEFAULT, **settings: Any) -> None:
+        given = expand_shorthand(flatten(settings))
+        stack = registry.parse_stack(method or presets.preset_values(preset)["method"])
+        defaults = presets.preset_values(preset, [each.name for each in stack], _budget_for_rules(given))
+        if extra := defaults.pop("add_on", None):
+            stack = registry.with_add_on(stack, extra)
+        _check_names(given, stack)
+        valid = _keys(stack)
+        self._build(preset, stack, overlay({key: defaults[key] for key in defaults if key in valid}, given))
+        for key, reason in self._ignored().items():
+            if key in given:
+                raise InputError(f"{key} would have no effect: {reason}")
+        if self.base.keeps == "nothing" and (given.get("memory_per_class") or given.get("memory_total")):
+            raise InputError(f"{self.base.name} keeps no exemplars; replay is the same method with a memory")
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
+        """The reverse of `to_json`. It reads no preset and runs no method's file."""
+        values, recipe = flatten(stored), cls.__new__(cls)
+        recipe._build(values.pop("preset"), registry.parse_stack(values.pop("method"), files=False), values)
+        return recipe
+
+    def to_json(self) -> dict[str, Any]:
+        """Every setting that has an effect."""
+        values, ignored = self.general.dotted(), self._ignored()
+        for method in self.methods:
+            values |= method.dotted(f"{method.name}.")
+        effective = {key: value for key, value in values.items() if key not in ignored}
+        return {"method": self.method, "preset": self.preset, **nest(effective)}
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Recipe) and self.to_json() == other.to_json()
+
+    def __repr__(self) -> str:
+        return f"Recipe({self.method!r}, preset={self.preset!r}, ...)"
+
+    @property
+    def method(self) -> str:
+        return "+".join(method.name for method in self.methods)
+
+    @property
+    def base(self) -> Base:
+        assert isinstance(self.methods[0], Base)
+        return self.methods[0]
+
+    @property
+    def readouts(self) -> tuple[str, ...]:
+        wanted = dict.fromkeys(self.general.readouts)
+        return tuple(name for name in wanted if self._share(1) != 0 or not registry.READOUTS[name].needs_exemplars)
+
+    @property
+    def headline(self) -> str:
+        """The read-out that the base method is published with, or else the first."""
+        return self.base.headline if self.base.headline in self.readouts else self.readouts[0]
+
+    def tasks(self, class_counts: Sequence[int]) -> Iterator[Task]:
+        """One task for each phase, from the number of classes that it adds."""
+        old = 0
+        for index, new in enumerate(class_counts):
+            share = self._share(old + new)
+            if share == 0 and self._share(1):
+                raise InputError(f"memory_total={self.general.memory_total} is less than one for each of {old + new} classes")
+            yield Task(index, old, new, share)
+            old += new
+
+    def plan(self, task: Task) -> Plan:
+        schedule = self.general.increments if task.index else self.general.base_phase
+        main = Stage("main", "main", schedule=schedule, criterion=CrossEntropy())
+        plan = Plan((main, Stage("remember", "remember", (Herd(self.general.herding),))))
+        for method in self.methods:
+            plan = method.plan(plan, task)
+            if not isinstance(plan, Plan):
+                raise InputError(f"the `plan` of {method.name} must return a Plan")
+        return plan
+
+    def check_images(self, shape: Sequence[int]) -> None:
+        """Refuse images (height, width, channels) that these settings do not fit."""
+        height, width, channels = shape
+        for name, values in (("mean", self.general.mean), ("std", self.general.std)):
+            if values and len(values) != channels:
+                raise InputError(
+                    f"{name} has {len(values)} values, but the images have {channels} channel(s); "
+                    "set mean=none and std=none to measure them"
+                )
+        if (crop := self.general.augment.crop) and crop > min(height, width):
+            raise InputError(f"augment.crop={crop} does not fit images of {height} x {width} pixels")
+
+    def _share(self, classes: int) -> int | None:
+        if self.base.keeps != "exemplars":
+            return None if self.base.keeps == "everything" else 0
+        total = self.general.memory_total
+        return self.general.memory_per_class or 0 if total is None else total // classes
+
+    def _build(self, preset: str, stack: Sequence[type[Method]], values: Flat) -> None:
+        self.preset = preset
+        if getattr(stack[0], "keeps", None) == "nothing":
+            values = values | {"memory_per_class": 0, "memory_total": None}
+        names = [method.name for method in stack]
+        self.general = General.parse({key: value for key, value in values.items() if key.split(".")[0] not in names})
+        self.methods = tuple(method.parse(values, f"{method.name}.") for method in stack)
+        if self.general.backbone not in registry.BACKBONES:
+            raise unknown("backbone", self.general.backbone, registry.BACKBONES)
+        for name in self.general.readouts:
+            if name not in registry.READOUTS:
+                raise unknown("read-out", name, registry.READOUTS)
+        if not self.readouts:
+            raise InputError("the only read-out asked for needs exemplars, and there are none")
+        self.plan(Task(0, 0, 2, self._share(1)))
+
+    def _ignored(self) -> dict[str, str]:
+        task = Task(1, 2, 2, self._share(1))
+        plan, reasons = self.plan(task), self.general.inactive()
+        if not task.exemplars:
+            reasons["herding"] = "no exemplars are chosen"
+        if task.exemplars is None:
+            reasons |= dict.fromkeys(["memory_per_class", "memory_total"], f"{self.base.name} keeps every image")
+        for method in self.methods:
+            own = method.inactive() | method.ignored(plan, task)
+            reasons |= {f"{method.name}.{name}": reason for name, reason in own.items()}
+        keys = _keys([type(method) for method in self.methods])
+        return {key: reason for name, reason in reasons.items() for key in keys if f"{key}.".startswith(f"{name}.")}
+
+
+def expand_shorthand(values: Flat) -> Flat:
+    """`epochs` stands for both schedules' epochs; one that is named beside it wins."""
+    if "epochs" not in values:
+        return values
+    rest = {key: value for key, value in values.items() if key != "epochs"}
+    return dict.fromkeys(["base_phase.epochs", "increments.epochs"], values["epochs"]) | rest
+
+
+def overlay(lower: Flat, upper: Flat) -> Flat:
+    """`upper` wins, and a memory budget of either kind in it replaces both kinds below."""
+    budgets = ("memory_per_class", "memory_total")
+    if any(upper.get(key) is not None for key in budgets):
+        lower = {key: value for key, value in lower.items() if key not in budgets}
+    return expand_shorthand(lower) | expand_shorthand(upper)
+
+
+def _budget_for_rules(given: Flat) -> Flat:
+    """Preset rules ask whether memory_per_class is 0; a total budget answers for it."""
+    total = given.get("memory_total")
+    return given if total is None else given | {"memory_per_class": total}
+
+
+def _keys(stack: Sequence[type[Method]]) -> list[str]:
+    return [*General.described(), *(key for method in stack for key in method.described(f"{method.name}."))]
+
+
+def _check_names(given: Flat, stack: Sequence[type[Method]]) -> None:
+    names, valid = [method.name for method in stack], _keys(stack)
+    for name in names:
+        if name in (*General.model_fields, *RUN_SECTIONS, "method", "preset", "epochs"):
+            raise InputError(f"a method cannot be named {name!r}, which is a setting")
+    for key in given:
+        if key in valid:
+            continue
+        section = key.split(".")[0]
+        if section not in names and section in registry.method_names():
+            raise InputError(f"{key} would have no effect: the method is {'+'.join(names)}, without {section}")
+        raise unknown("setting", key, [*valid, "epochs"])

@@ -1,0 +1,133 @@
+"""The one table from names to classes: methods, backbones and read-outs."""
+
+import hashlib
+import importlib.util
+import inspect
+import re
+import sys
+import traceback
+from importlib.metadata import entry_points
+from pathlib import Path
+
+from cafeboost.errors import InputError, unknown
+from cafeboost.method import DEFINED, AddOn, Base, Method
+from cafeboost.methods.balanced import Balanced
+from cafeboost.methods.bic import BiC
+from cafeboost.methods.bounds import FineTune, Joint, Replay
+from cafeboost.methods.cafeboost import CafeBoost
+from cafeboost.methods.cscct import CSCCT
+from cafeboost.methods.cwd import CwD
+from cafeboost.methods.dce import DCE
+from cafeboost.methods.geodl import GeoDL
+from cafeboost.methods.icarl import ICaRL
+from cafeboost.methods.lucir import LUCIR
+from cafeboost.methods.lwf import LwF
+from cafeboost.methods.mer import MER
+from cafeboost.methods.podnet import PODNet
+from cafeboost.methods.wa import WA
+from cafeboost.net.backbone import Backbone
+from cafeboost.net.resnet import DESIGNS, ResNet
+from cafeboost.readouts.means import AllMeans, ExemplarMeans
+from cafeboost.readouts.readout import Logits, Readout
+
+ENTRY_POINT_GROUP = "cafeboost.methods"
+ALIASES = {"dde": ("dce", "mer")}
+
+_BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet)
+_ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
+BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
+READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in (Logits, ExemplarMeans, AllMeans)}
+BACKBONES = {name: design.summary for name, design in DESIGNS.items()}
+
+
+def build_backbone(name: str, channels: int) -> Backbone:
+    return ResNet(DESIGNS[name], channels)
+
+
+def method_names() -> list[str]:
+    """Built in, defined in this process, or installed."""
+    installed = (point.name for point in entry_points(group=ENTRY_POINT_GROUP))
+    return list(dict.fromkeys([*BUILT_IN, *(method.name for method in DEFINED), *installed]))
+
+
+def find_method(name: str) -> type[Method]:
+    """By name alone. This never runs a file, so it is safe for names that come from a stored model."""
+    if name in BUILT_IN:
+        return BUILT_IN[name]
+    for point in entry_points(group=ENTRY_POINT_GROUP, name=name):
+        try:
+            point.load()
+        except Exception as error:
+            raise InputError(f"the installed method {name!r} failed to load: {error!r}") from error
+    for method in reversed(DEFINED):
+        if method.name == name:
+            return _checked(method)
+    raise unknown("method", name, [*method_names(), *ALIASES])
+
+
+def load_method(path: Path) -> type[Method]:
+    """Run a Python file and return the one method that it defines."""
+    if not path.is_file():
+        raise InputError(f"there is no method file {path}")
+    module_name = "cafeboost_method_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
+    spec = importlib.util.spec_from_file_location(module_name, path.resolve())
+    assert spec
+    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    known = len(DEFINED)
+    try:
+        # Compiled from the source each time: cached bytecode misses an edit of the same length within a second.
+        exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
+    except Exception as error:
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == spec.origin]
+        where = f"{path}, line {lines[-1]}" if lines else path
+        raise InputError(f"{where}: {type(error).__name__}: {error}") from error
+    found = [method for method in DEFINED[known:] if method.__module__ == module_name]
+    if len(found) != 1:
+        raise InputError(f"{path} must define exactly one Base or AddOn that has a `name`; it defines {len(found)}")
+    return _checked(found[0])
+
+
+def parse_stack(text: str, files: bool = True) -> tuple[type[Method], ...]:
+    """`base+add-on+...` as classes, with the add-ons in the order in which they apply."""
+    stack: list[type[Method]] = []
+    for part in (part.strip() for part in text.split("+")):
+        if files and part.endswith(".py"):
+            stack.append(load_method(Path(part).expanduser()))
+        else:
+            stack += map(find_method, ALIASES.get(part, (part,)))
+    return _ordered(stack)
+
+
+def with_add_on(stack: tuple[type[Method], ...], name: str) -> tuple[type[Method], ...]:
+    return stack if BUILT_IN[name] in stack else _ordered([*stack, BUILT_IN[name]])
+
+
+def _ordered(stack: list[type[Method]]) -> tuple[type[Method], ...]:
+    base, *rest = stack
+    add_ons = [method for method in rest if issubclass(method, AddOn)]
+    if not issubclass(base, Base):
+        raise InputError(f"{base.name} is an add-on, so it follows a base method, as in lucir+{base.name}")
+    for index, method in enumerate(rest):
+        if method not in add_ons:
+            raise InputError(f"{base.name} and {method.name} are both base methods; a stack has one, and it is first")
+        if method.name in (other.name for other in stack[: index + 1]):
+            raise InputError(f"{method.name} is in the stack twice")
+    return base, *sorted(add_ons, key=lambda add_on: (add_on.rank, add_on.name))
+
+
+def source_digest(method: type[Method]) -> str | None:
+    """Identifies the code of a method from outside the package, if it has a file."""
+    if method in BUILT_IN.values():
+        return None
+    try:
+        return hashlib.sha256(Path(inspect.getfile(method)).read_bytes()).hexdigest()[:16]
+    except (OSError, TypeError):
+        return None
+
+
+def _checked(method: type[Method]) -> type[Method]:
+    if method.name in BUILT_IN or method.name in ALIASES:
+        raise InputError(f"the name {method.name!r} belongs to a built-in method; choose another")
+    if not re.fullmatch(r"[a-z][a-z0-9_-]*", method.name):
+        raise InputError(f"a method's name is lower-case letters, digits, '-' and '_', unlike {method.name!r}")
+    return method

@@ -1,0 +1,114 @@
+"""Strict, frozen settings, and the dotted keys by which files and flags name them."""
+
+import json
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from cafeboost.errors import InputError, unknown
+
+Flat = dict[str, Any]
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", strict=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @classmethod
+    def described(cls, prefix: str = "") -> dict[str, str]:
+        """Every dotted key, with its description."""
+        keys: dict[str, str] = {}
+        for name, field in cls.model_fields.items():
+            if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+                keys |= field.annotation.described(f"{prefix}{name}.")
+            else:
+                keys[prefix + name] = " ".join((field.description or "").split())
+        return keys
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any], prefix: str = "") -> Self:
+        """Build from the dotted keys that start with `prefix`."""
+        valid = cls.described(prefix)
+        own = {key: value for key, value in values.items() if key.startswith(prefix)}
+        for key in own:
+            if key not in valid:
+                raise unknown("setting", key, valid)
+        # A section starts from its default instance, which need not be its class's defaults.
+        sections = {name: field.default for name, field in cls.model_fields.items()}
+        start = flatten({name: each.dotted() for name, each in sections.items() if isinstance(each, Settings)})
+        tree = nest(start | {key.removeprefix(prefix): value for key, value in own.items()})
+        try:
+            # By way of JSON, strict mode takes a list for a tuple and still refuses "5" or `true` for a number.
+            return cls.model_validate_json(json.dumps(tree, default=_plain))
+        except ValidationError as error:
+            first = error.errors()[0]
+            key = prefix + ".".join(part for part in first["loc"] if isinstance(part, str))
+            key = next((known for known in valid if f"{key}.".startswith(f"{known}.")), key)
+            reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+            if key in values:
+                raise InputError(f"{key} cannot be {values[key]!r}: {reason}") from None
+            raise InputError(f"{key.rstrip('.')}: {reason}".removeprefix(": ")) from None
+
+    def dotted(self, prefix: str = "") -> Flat:
+        return flatten(self.model_dump(mode="json"), prefix)
+
+    def inactive(self) -> dict[str, str]:
+        """The settings that others here leave without effect, each with the reason."""
+        sections = {name: value for name, value in self if isinstance(value, Settings)}
+        return {f"{name}.{key}": why for name, each in sections.items() for key, why in each.inactive().items()}
+
+
+def _plain(value: Any) -> Any:
+    """NumPy's numbers and arrays as Python's; anything else as text, which no numeric setting accepts."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+def flatten(tree: Mapping[str, Any], prefix: str = "") -> Flat:
+    """Nested tables as dotted keys. TOML has no null, so the text "none" stands for it."""
+    flat: Flat = {}
+    for key, value in tree.items():
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = None if isinstance(value, str) and value.lower() == "none" else value
+    return flat
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        *sections, name = key.split(".")
+        branch = tree
+        for section in sections:
+            branch = branch.setdefault(section, {})
+        branch[name] = value
+    return tree
+
+
+def parse_assignment(text: str) -> Flat:
+    """`KEY=VALUE`, with the value as in TOML; quotes around text are optional."""
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not (key and equals and value):
+        raise InputError(f"expected KEY=VALUE, not {text!r}")
+    try:
+        return flatten({key: tomllib.loads(f"value = {value}")["value"]})
+    except tomllib.TOMLDecodeError:
+        return flatten({key: value})
+
+
+def read_config(path: Path) -> Flat:
+    """A TOML file of settings, or a JSON one such as the `recipe` of a result."""
+    try:
+        content = path.read_bytes()
+        text = content.decode(json.detect_encoding(content))  # Windows editors write BOMs and UTF-16
+        return flatten(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not a valid settings file: {error}") from None

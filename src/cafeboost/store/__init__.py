@@ -1,0 +1,1 @@
+"""Tensors and JSON on disk: checked when read, and replaced whole or not at all."""
