@@ -20,6 +20,7 @@ def arguments(description: str | None, images: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--backbone", default="small")
     parser.add_argument("--device", default="auto")
+    parser.add_argument("--compile", action="store_true", help="compile the engine's backbone, as long GPU runs do")
     parser.add_argument("--images", type=int, default=images, help="per epoch")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
@@ -61,6 +62,7 @@ def spread(values: list[float]) -> dict[str, float]:
 
 def report(options: argparse.Namespace, runtime: Runtime, figures: dict[str, Any]) -> None:
     setup = {"backbone": options.backbone, "images": options.images, "rounds": options.rounds}
+    setup["compile"] = options.compile
     text = json.dumps({**setup, **figures, "environment": environment.describe(runtime)}, indent=1)
     print(text)
     if options.out:

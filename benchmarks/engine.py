@@ -20,7 +20,7 @@ BATCH, CLASSES, WARM_UP = 128, 50, 1
 def main() -> None:
     options = arguments(__doc__, images=100 * BATCH)
     steps = options.images // BATCH
-    compute = Compute(device=options.device, cache=False)
+    compute = Compute(device=options.device, compile=options.compile, cache=False)
     runtime = Runtime(compute)
 
     backbone = registry.build_backbone(options.backbone, 3)

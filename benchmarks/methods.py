@@ -24,7 +24,7 @@ OLD_IMAGES = 1000
 
 def main() -> None:
     options = arguments(__doc__, images=2048)
-    compute = Compute(device=options.device, cache=False)
+    compute = Compute(device=options.device, compile=options.compile, cache=False)
     seconds: dict[str, list[float]] = {name: [] for name in CASES}
     with tempfile.TemporaryDirectory() as scratch:
         shared = {"preset": "cpu", "backbone": options.backbone, "readouts": ["cnn"], "increments": {"epochs": 2}}

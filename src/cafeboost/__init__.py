@@ -5,17 +5,31 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from cafeboost.bench.run import run
+    from cafeboost.data.images import Images
+    from cafeboost.engine.runtime import Compute
+    from cafeboost.errors import InputError
     from cafeboost.learner import Learner
+    from cafeboost.method import AddOn, Base
     from cafeboost.recipe import Recipe
+    from cafeboost.stage import Loss, Plan, Step, Task
 
 __version__ = "0.1.0"
-__all__ = ["Learner", "Recipe", "run"]
+__all__ = ["AddOn", "Base", "Compute", "Images", "InputError", "Learner", "Loss", "Plan", "Recipe", "Step", "Task", "run"]
 
 # Imported on first use, because torch takes seconds to load and `--help` does not need it.
-_HOMES = {"Learner": "cafeboost.learner", "Recipe": "cafeboost.recipe", "run": "cafeboost.bench.run"}
+_HOMES = {
+    "run": "bench.run",
+    "Images": "data.images",
+    "Compute": "engine.runtime",
+    "InputError": "errors",
+    "Learner": "learner",
+    "Recipe": "recipe",
+    **dict.fromkeys(["AddOn", "Base"], "method"),
+    **dict.fromkeys(["Loss", "Plan", "Step", "Task"], "stage"),
+}
 
 
 def __getattr__(name: str) -> Any:
     if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+        return getattr(import_module(f"cafeboost.{_HOMES[name]}"), name)
     raise AttributeError(f"module 'cafeboost' has no attribute {name!r}")

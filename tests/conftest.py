@@ -1,0 +1,13 @@
+import pytest
+import torch
+
+# The networks here are tiny, and the tests run in parallel.
+torch.set_num_threads(1)
+pytest.register_assert_rewrite("support", "golden_support")
+
+
+@pytest.fixture(autouse=True)
+def private_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("CAFEBOOST_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    return tmp_path / "cache"

@@ -1,0 +1,127 @@
+"""Toy data, tiny recipes and ways to interrupt and compare training."""
+
+import subprocess
+import sys
+
+import numpy as np
+import torch
+
+from cafeboost import Learner, Recipe
+from cafeboost.data.images import Dataset, Images
+from cafeboost.engine.runtime import Compute
+from cafeboost.progress import Progress
+from cafeboost.recipe import overlay
+from cafeboost.settings import flatten
+
+CPU = Compute(device="cpu")
+UNCACHED = Compute(device="cpu", cache=False)
+_SHORT_STAGES = {"podnet": "finetune", "bic": "fit", "cafeboost": "module", "balanced": "finetune"}
+
+
+def toy_images(labels, per_class=10, side=12, seed=0):
+    """Each class is its own stack of coloured stripes under noise: easy to learn, and unchanged by mirroring."""
+    noise = torch.Generator().manual_seed(seed)
+    pixels = []
+    for label in labels:
+        stripes = torch.rand(3, 1, 3, generator=torch.Generator().manual_seed(1000 + label)) * 255
+        pattern = stripes.repeat_interleave(side // 3, dim=0)
+        pixels.append(pattern + 20 * torch.randn(per_class, side, side, 3, generator=noise))
+    positions = torch.arange(len(labels)).repeat_interleave(per_class)
+    return Images(torch.cat(pixels).clamp(0, 255).byte(), positions, tuple(f"class {label}" for label in labels))
+
+
+def toy_dataset(classes=8, per_class=10):
+    return Dataset("toy", toy_images(range(classes), per_class), toy_images(range(classes), 4, seed=1))
+
+
+def save_npz(dataset, path):
+    splits = {"train": dataset.train, "test": dataset.test}
+    arrays = {f"x_{split}": images.pixels.numpy() for split, images in splits.items()}
+    arrays |= {f"y_{split}": images.labels.numpy() for split, images in splits.items()}
+    np.savez(path, class_names=np.array(dataset.train.names), **arrays)
+    return path
+
+
+def tiny(method, preset="cpu", **settings):
+    """A recipe that trains in a fraction of a second."""
+    schedule = {"epochs": 2, "batch_size": 16}
+    values = flatten({"base_phase": schedule, "increments": schedule, "readouts": ["cnn", "nme"]})
+    parts, given = method.split("+"), flatten(settings)
+    if parts[0] not in ("finetune", "joint"):
+        values["memory_per_class"] = 4
+    if given.get("memory_per_class") != 0 and given.get("cafeboost.control") != "slow-backbone":
+        values |= {f"{part}.{_SHORT_STAGES[part]}.epochs": 2 for part in parts if part in _SHORT_STAGES}
+    return Recipe(method, preset=preset, **overlay(values, given))
+
+
+TASKS = (toy_images(range(4)), toy_images(range(4, 6)), toy_images(range(6, 8)))
+PROBE = toy_images(range(8), 3, seed=2)
+
+
+def trained(folder, recipe, tasks=TASKS, compute=CPU, progress=None):
+    learner = Learner.create(folder, recipe, compute=compute)
+    for images in tasks:
+        learner.learn(images, progress=progress)
+    return learner
+
+
+def state_of(learner):
+    state = dict(learner.net.state_dict()) | {f"readouts.{k}": v for k, v in learner.readouts.state_dict().items()}
+    return state | {"memory.pixels": learner.memory.pixels, "memory.labels": learner.memory.labels}
+
+
+def differences(one, other):
+    """The names of the tensors in which two learners are not bit for bit the same."""
+    one, other = state_of(one), state_of(other)
+    return sorted(name for name in one | other if name not in one or name not in other or not one[name].equal(other[name]))
+
+
+class Recorder(Progress):
+    def __init__(self):
+        self.notes, self.epochs, self.passes = [], [], 0
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def stage_started(self, name, epoch, epochs):
+        self.stage = name
+
+    def worked(self, passes):
+        self.passes += passes
+
+    def epoch_ended(self, epoch, losses):
+        self.epochs.append((self.stage, epoch, dict(losses)))
+
+
+class Stopped(BaseException):
+    pass
+
+
+class StopAfterEpoch(Recorder):
+    def epoch_ended(self, epoch, losses):
+        super().epoch_ended(epoch, losses)
+        raise Stopped
+
+
+def trained_with_stops(folder, recipe, tasks=TASKS, compute=UNCACHED):
+    """Stops after every single epoch, and goes on from the folder alone."""
+    Learner.create(folder, recipe, compute=compute)
+    for images in tasks:
+        stops = StopAfterEpoch()
+        for _ in range(100):
+            try:
+                Learner.open(folder, compute=compute).learn(images, progress=stops)
+                break
+            except Stopped:
+                continue
+        done = [(stage, epoch) for stage, epoch, _ in stops.epochs]
+        assert len(done) == len(set(done)) > 0, "an epoch was trained twice"
+    return Learner.open(folder, compute=compute)
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "cafeboost", *map(str, arguments)]
+
+
+def cli(*arguments, cwd=None):
+    return subprocess.run(command(*arguments), capture_output=True, text=True, cwd=cwd, check=False)

@@ -1,0 +1,105 @@
+"""Every base with every add-on."""
+
+import math
+
+import pytest
+from support import PROBE, TASKS, UNCACHED, Recorder, differences, tiny, toy_images, trained, trained_with_stops
+
+from cafeboost import InputError, Recipe, registry
+from cafeboost.method import AddOn, Base
+
+BASES = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, Base)]
+ADD_ONS = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, AddOn)]
+REFUSED = {
+    **{f"{base}+geodl": "feature distillation" for base in BASES if base not in ("lucir", "podnet")},
+    **{f"joint+{add_on}": "keeps them all" for add_on in ADD_ONS if add_on not in ("cwd", "geodl")},
+    "finetune+balanced": "there are none",
+    "bic+balanced": "holds out",
+    "podnet+balanced": "already ends with",
+}
+PAIRS = [f"{base}+{add_on}" for base in BASES for add_on in ADD_ONS if f"{base}+{add_on}" not in REFUSED]
+VARIANTS = [
+    ("icarl+cafeboost+dce", {"icarl": {"form": "sigmoid"}}),
+    ("lucir+dde", {"dce": {"form": "exact"}, "mer": {"learn": True, "fit": {"epochs": 2}}}),
+    ("podnet+dde", {"dce": {"form": "fast"}}),
+    ("bic+dde", {"mer": {"learn": True, "fit": {"epochs": 2}}}),
+    ("lucir+cafeboost+dde+cwd", {}),
+    ("lucir+cafeboost+geodl+cscct+balanced", {"balanced": {"augment": True}}),
+    ("lucir+cafeboost+mer", {"cafeboost": {"w0": "head", "input": "map", "dictionary": "grow", "width": 16}}),
+    ("lucir", {"memory_total": 16}),
+]
+
+
+@pytest.mark.parametrize(("stack", "reason"), REFUSED.items())
+def test_a_senseless_stack_is_refused_with_its_reason(stack, reason):
+    with pytest.raises(InputError, match=reason):
+        Recipe(stack, preset="cpu")
+
+
+@pytest.mark.parametrize(("stack", "settings"), [(stack, {}) for stack in BASES + PAIRS] + VARIANTS, ids=str)
+def test_stopped_reloaded_and_resumed_equals_unbroken(stack, settings, tmp_path):
+    recipe = tiny(stack, **settings)
+    unbroken = trained(tmp_path / "unbroken", recipe, compute=UNCACHED)
+    resumed = trained_with_stops(tmp_path / "resumed", recipe)
+    assert differences(unbroken, resumed) == []
+    for name, scores in unbroken.scores(PROBE.pixels).items():
+        assert scores.isfinite().all()
+        assert scores.equal(resumed.scores(PROBE.pixels)[name])
+
+
+def test_the_order_of_add_ons_does_not_matter():
+    assert Recipe("lucir+cafeboost+mer+dce+geodl") == Recipe("lucir+geodl+dde+cafeboost")
+
+
+def one_by_one(base, steps):
+    return [toy_images(range(base), 6), *(toy_images([base + step], 6) for step in range(steps))]
+
+
+EVERY_METHOD = BASES + [f"lucir+{add_on}" for add_on in ADD_ONS]
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
+    progress = Recorder()
+    learner = trained(tmp_path / "model", tiny(stack, epochs=1), one_by_one(4, 25), progress=progress)
+    assert len(learner.classes) == 29
+    assert all(math.isfinite(value) for *_, losses in progress.epochs for value in losses.values())
+    assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_a_single_new_class_is_really_learned(stack, tmp_path):
+    settings = {"bic": {"fit": {"epochs": 200}}} if stack == "bic" else {}
+    learner = trained(tmp_path / "model", tiny(stack, epochs=25, **settings), [toy_images(range(4), 16)])
+    for label in (4, 5):
+        learner.learn(toy_images([label], 16))
+        predictions = learner.predict(toy_images([label], 20, seed=3).pixels, "cnn")
+        assert predictions.count(f"class {label}") >= 16
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_zero_exemplars_work_or_are_refused_up_front(stack, tmp_path):
+    if stack in ("joint", "bic", "lucir+balanced"):
+        with pytest.raises(InputError, match=r"exemplars|keeps every image"):
+            tiny(stack, memory_per_class=0)
+        return
+    learner = trained(tmp_path / "model", tiny(stack, memory_per_class=0))
+    assert len(learner.memory) == 0
+    scores = learner.scores(PROBE.pixels)
+    assert list(scores) == ["cnn"]
+    assert scores["cnn"].isfinite().all()
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_batches_with_no_old_or_no_new_sample(stack, tmp_path):
+    """With batches of two from 16 old images and 20 new, both kinds occur, and so do short batches."""
+    recipe = tiny(stack, increments={"batch_size": 2, "lr": 0.001, "epochs": 1})
+    assert trained(tmp_path / "model", recipe, TASKS[:2]).scores(PROBE.pixels)["cnn"].isfinite().all()
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_a_class_of_one_image(stack, tmp_path):
+    learner = trained(tmp_path / "model", tiny(stack), [TASKS[0], toy_images([4], 1), toy_images([5], 1)])
+    assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
+    if learner.memory:
+        assert learner.memory.counts()[4:] == [1, 1]
