@@ -3,8 +3,10 @@
 It goes in rounds. Each starts from the best of the round before, by average incremental accuracy:
 1. the base phase, once for each kind of head;
 2. the increments, with six trials for every base method;
-3. the add-ons, with six trials for CafeBoost and for its control, and three for the others;
+3. the add-ons, with six trials for CafeBoost and for its control and two for the others; and four more for WA;
 4. DCE's two forms, over three class orders.
+
+Trials that results/tuning.csv already holds are skipped.
 """
 
 import csv
@@ -37,21 +39,27 @@ def main() -> None:
     options = parser(__doc__).parse_args()
     path = options.results / "tuning.csv"
     path.parent.mkdir(parents=True, exist_ok=True)
-    with workers(options) as pool, ThreadPoolExecutor(32) as threads, path.open("w", 1, newline="") as file:
+    rows = list(csv.reader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
+    recorded = {(row[1], row[2], *row[6:]): float(row[3]) for row in rows[1:]}
+    with workers(options) as pool, ThreadPoolExecutor(64) as threads, path.open("a", 1, "utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
-        table.writerow(["round", "method", "order", "average", "base phase", "last", "tried", "starting from"])
+        if not rows:
+            table.writerow(["round", "method", "order", "average", "base phase", "last", "tried", "starting from"])
+
+        def attempt(number: int, method: str, start: Settings, trial: Settings, order: int) -> float:
+            settings = json.dumps(trial), json.dumps(start)
+            if (key := (method, str(order), *settings)) in recorded:
+                return recorded[key]
+            job = Job(method, "cpu", start | trial, {"base": 50, "steps": 5, "order": order, "validation": 0.1})
+            figures = [0.0] * 3  # for a run that diverged
+            if result := pool.submit(perform, job, options).result():
+                metrics = result["readouts"][result["headline"]]
+                figures = [metrics["average_incremental_accuracy"], metrics["accuracy"][0], metrics["accuracy"][-1]]
+            table.writerow([number, method, order, *(f"{figure:.2f}" for figure in figures), *settings])
+            return figures[0]
 
         def best(number: int, method: str, start: Settings, trials: list[Settings], order: int = 1) -> Settings:
-            protocol = {"base": 50, "steps": 5, "order": order, "validation": 0.1}
-            futures = [pool.submit(perform, Job(method, "cpu", start | each, protocol), options) for each in trials]
-            averages = []
-            for trial, future in zip(trials, futures, strict=True):
-                figures = [0.0] * 3  # for a run that diverged
-                if result := future.result():
-                    metrics = result["readouts"][result["headline"]]
-                    figures = [metrics["average_incremental_accuracy"], metrics["accuracy"][0], metrics["accuracy"][-1]]
-                averages.append(figures[0])
-                table.writerow([number, method, order, *(f"{x:.2f}" for x in figures), *map(json.dumps, (trial, start))])
+            averages = list(threads.map(lambda trial: attempt(number, method, start, trial, order), trials))
             return start | trials[averages.index(max(averages))]
 
         def together(*searches: tuple[Any, ...]) -> list[Settings]:
@@ -76,11 +84,12 @@ def main() -> None:
             (3, "lucir+cafeboost", lucir, CAFEBOOST),
             (3, "lucir+cafeboost", lucir | {"cafeboost.control": "slow-backbone"}, CAFEBOOST),
             (3, "icarl+cafeboost", icarl, CAFEBOOST),
-            (3, "lucir+cwd", lucir, grid(cwd__weight=[0.25, 0.5, 1.0])),
-            (3, "lucir+geodl", lucir, grid(geodl__weight=[0.25, 0.5, 1.0])),
-            (3, "lucir+cscct", lucir, grid(cscct__clustering=[0.3, 1.0, 3.0])),
-            (3, "lucir+mer", lucir, grid(mer__alpha=[0.1, 0.25, 0.5])),
-            (3, "lucir+balanced", lucir, grid(balanced__finetune__lr=[0.003, 0.01, 0.05])),
+            (3, "lucir+cwd", lucir, grid(cwd__weight=[0.1, 0.5])),
+            (3, "lucir+geodl", lucir, grid(geodl__weight=[0.25, 1.0])),
+            (3, "lucir+cscct", lucir, grid(cscct__clustering=[1.0, 3.0])),
+            (3, "lucir+mer", lucir, grid(mer__alpha=[0.2, 0.5])),
+            (3, "lucir+balanced", lucir, grid(balanced__finetune__lr=[0.01, 0.05])),
+            (3, "wa", plain, grid(increments__lr=[0.1, 0.3], increments__weight_decay=[5e-3, 2e-2])),
             *((4, "lucir+dce", lucir, grid(dce__form=["exact", "fast"]), order) for order in (1, 2, 3)),
         )
 

@@ -14,7 +14,13 @@ from cafeboost.stage import Phase, Plan, Stage, Task
 class AlignWeights:
     def __call__(self, phase: Phase) -> None:
         *old, new = phase.net.head.weights
-        new.mul_(torch.cat(old).norm(dim=1).mean() / new.norm(dim=1).mean())
+        factor = torch.cat(old).norm(dim=1).mean() / new.norm(dim=1).mean()
+        new.mul_(factor)
+        if factor > 1:
+            phase.progress.note(
+                f"wa lengthened the new classes' weights {factor:.2f} times, which favours them further; "
+                "it needs increments long enough for those weights to outgrow the old ones"
+            )
 
 
 class WA(Base):
