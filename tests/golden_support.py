@@ -13,6 +13,11 @@ from cafeboost.progress import Progress
 from cafeboost.stage import Notes, Step, Task
 
 FOLDER = Path(__file__).parent / "golden"
+_OF_UNEQUAL_SHAPES = ("feature_batches", "student_maps", "teacher_maps")
+
+
+def _numbers(values):
+    return torch.tensor(values, dtype=torch.float64, requires_grad=True)
 
 
 class Case:
@@ -22,9 +27,10 @@ class Case:
         self.inputs, self.expected = case["inputs"], case["expected"]
         self._tolerances = {"atol": content["atol"], "rtol": content.get("rtol", 0)}
         for key, value in self.inputs.items():
-            if isinstance(value, list) and key != "feature_batches":  # those differ in size
-                is_index = key in ("labels", "exemplar_rows")
-                value = torch.tensor(value) if is_index else torch.tensor(value, dtype=torch.float64, requires_grad=True)
+            if key in _OF_UNEQUAL_SHAPES:
+                value = [_numbers(each) for each in value]
+            elif isinstance(value, list):
+                value = torch.tensor(value) if key in ("labels", "exemplar_rows") else _numbers(value)
             setattr(self, key, value)
 
     def check(self, **actual):

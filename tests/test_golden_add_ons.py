@@ -117,7 +117,7 @@ def test_head_direction():
     net = net_with("lucir+mer", [torch.ones(1, 5)] * 2)
     plan, task = planned("lucir+mer", 1, 1)
     for features in case.feature_batches:
-        act(plan["main"].watch, step(task, output(torch.tensor(features, dtype=torch.float64)), net=net))
+        act(plan["main"].watch, step(task, output(features), net=net))
     drift = net.calibrators["mer"].drift
     case.check(accumulator=drift, direction=drift / drift.norm())
 

@@ -151,14 +151,17 @@ def test_pod_spatial():
     case = Case("podnet", "pod_spatial")
     plan, task = planned("podnet", 3, 1, podnet={"spatial": 0.5})  # times sqrt(4 / 1)
     loss = plan["main"].terms["spatial"](step(task, output(maps=case.student_maps), output(maps=case.teacher_maps)))
-    case.check_loss(loss, student_maps=case.student_maps)
+    case.check(loss=loss)
+    gradients = torch.autograd.grad(loss, case.student_maps)
+    for gradient, expected in zip(gradients, case.expected["grad_student_maps"], strict=True):
+        torch.testing.assert_close(gradient, torch.tensor(expected, dtype=torch.float64), atol=1e-9, rtol=0)
 
 
 def test_pod_spatial_has_a_finite_gradient_where_student_and_teacher_agree():
     maps = Case("podnet", "pod_spatial").student_maps
     plan, task = planned("podnet", 3, 1)
-    plan["main"].terms["spatial"](step(task, output(maps=maps), output(maps=maps.detach()))).backward()
-    assert not maps.grad.any()
+    plan["main"].terms["spatial"](step(task, output(maps=maps), output(maps=[each.detach() for each in maps]))).backward()
+    assert not any(each.grad.any() for each in maps)
 
 
 def test_pod_flat():

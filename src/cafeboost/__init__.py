@@ -10,11 +10,12 @@ if TYPE_CHECKING:
     from cafeboost.errors import InputError
     from cafeboost.learner import Learner
     from cafeboost.method import AddOn, Base
+    from cafeboost.net.net import Calibrator, Neck
     from cafeboost.recipe import Recipe
-    from cafeboost.stage import Loss, Plan, Step, Task
+    from cafeboost.stage import Loss, Plan, Stage, Step, Task
 
 __version__ = "0.1.0"
-__all__ = ["AddOn", "Base", "Compute", "Images", "InputError", "Learner", "Loss", "Plan", "Recipe", "Step", "Task", "run"]
+__all__ = ["AddOn", "Base", "Calibrator", "Compute", "Images", "InputError", "Learner", "Loss", "Neck", "Plan", "Recipe", "Stage", "Step", "Task", "run"]
 
 # Imported on first use, because torch takes seconds to load and `--help` does not need it.
 _HOMES = {
@@ -25,7 +26,8 @@ _HOMES = {
     "Learner": "learner",
     "Recipe": "recipe",
     **dict.fromkeys(["AddOn", "Base"], "method"),
-    **dict.fromkeys(["Loss", "Plan", "Step", "Task"], "stage"),
+    **dict.fromkeys(["Loss", "Plan", "Stage", "Step", "Task"], "stage"),
+    **dict.fromkeys(["Calibrator", "Neck"], "net.net"),
 }
 
 

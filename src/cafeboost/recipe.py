@@ -60,7 +60,7 @@ class Recipe:
     general: General
     methods: tuple[Method, ...]
 
-    def __init__(self, method: str | None = None, *, preset: str = presets.DEFAULT, **settings: Any) -> None:
+    def __init__(self, /, method: str | None = None, *, preset: str = presets.DEFAULT, **settings: Any) -> None:
         given = expand_shorthand(flatten(settings))
         stack = registry.parse_stack(method or presets.preset_values(preset)["method"])
         defaults = presets.preset_values(preset, [each.name for each in stack], _budget_for_rules(given))

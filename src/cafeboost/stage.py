@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from cafeboost.data.images import Images
-from cafeboost.errors import InputError
+from cafeboost.errors import InputError, unknown
 from cafeboost.net.net import Net, Output
 from cafeboost.progress import Progress
 from cafeboost.schedule import Schedule
@@ -170,7 +170,10 @@ class Plan:
         return any(stage.name == name for stage in self.stages)
 
     def __getitem__(self, name: str) -> Stage:
-        return {stage.name: stage for stage in self.stages}[name]
+        by_name = {stage.name: stage for stage in self.stages}
+        if name not in by_name:
+            raise unknown("stage", name, by_name)
+        return by_name[name]
 
     def add(self, stage: Stage) -> "Plan":
         if stage.name in self:

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from cafeboost.errors import InputError, unknown
+
 if TYPE_CHECKING:
     from cafeboost.settings import Flat
 
@@ -31,10 +33,10 @@ def run(
     out: Annotated[Path | None, _option("DIR", "The run's folder. Default: one under runs/.")] = None,
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
+    from cafeboost.bench.protocol import Protocol
     from cafeboost.bench.run import run as run_benchmark
     from cafeboost.cli.display import print_result, showing_progress
     from cafeboost.engine.runtime import Compute
-    from cafeboost.errors import InputError
     from cafeboost.recipe import RUN_SECTIONS, Recipe, overlay
     from cafeboost.settings import nest, read_config
 
@@ -57,6 +59,10 @@ def run(
         if key in values and not (isinstance(values[key], str) and values[key]):
             raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
     source = values.pop("data", None)
+    run_keys = Protocol.described("protocol.") | Compute.described("compute.")
+    for key in values:
+        if any(f"{section}.{key}" in run_keys for section in RUN_SECTIONS):
+            raise unknown("setting", key, run_keys)
     of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
     recipe, compute = Recipe(**values), Compute.parse(of_run, "compute.")
     with showing_progress() as progress:
@@ -66,7 +72,6 @@ def run(
 
 
 def _merge(flags: "Flat", assignments: list[str]) -> "Flat":
-    from cafeboost.errors import InputError
     from cafeboost.settings import parse_assignment
 
     values = {key: value for key, value in flags.items() if value is not None}

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import InputError
+from cafeboost.errors import InputError, unknown
 
 
 class Optimizer:
@@ -17,6 +17,7 @@ class Optimizer:
     def __init__(self, work: Workspace) -> None:
         stage, runtime, idle = work.stage, work.runtime, work.idle_modules()
         self._schedule = schedule = stage.schedule
+        _check_prefixes(stage.rates, work.net)
         self.parameters: dict[str, nn.Parameter] = {}
         by_rate = defaultdict(list)
         for name, parameter in work.net.named_parameters():
@@ -68,3 +69,12 @@ class Optimizer:
             # Fused kernels walk raw memory, so state must have its parameter's layout.
             target = torch.empty_like(parameter) if value.shape == parameter.shape else value.to(parameter.device)
             self._inner.state[parameter][key] = target.copy_(value)
+
+
+def _check_prefixes(rates: Mapping[str, float], net: nn.Module) -> None:
+    """A misspelt name would leave its parameters at the wrong rate without a word."""
+    names = {name for name, _ in (*net.named_modules(), *net.named_parameters())}
+    for prefix in rates:
+        # Plans name the biases of any head, and only some heads have them.
+        if prefix not in names and not prefix.startswith("head.biases"):
+            raise unknown("part of the net", prefix, names)
