@@ -43,7 +43,9 @@ def main() -> None:
     recipe = Recipe("finetune", preset="cpu", backbone=options.backbone, readouts=["cnn"], base_phase=schedule)
     clock = EpochClock(bare_epoch)
     with tempfile.TemporaryDirectory() as folder:
-        Learner.create(folder, recipe, compute=compute).learn(random_images(steps * BATCH, range(CLASSES)), progress=clock)
+        Learner.create(folder, recipe, compute=compute).learn(
+            random_images(steps * BATCH, range(CLASSES)), progress=clock
+        )
 
     engine, bare = clock.seconds[WARM_UP:], bare[WARM_UP:]
     figures = {

@@ -30,7 +30,9 @@ def main() -> None:
         shared = {"preset": "cpu", "backbone": options.backbone, "readouts": ["cnn"], "increments": {"epochs": 2}}
         for index, (method, settings) in enumerate(CASES.values()):
             recipe = Recipe(method, base_phase={"epochs": 1}, **shared, **settings)
-            Learner.create(Path(scratch, str(index)), recipe, compute=compute).learn(random_images(OLD_IMAGES, range(50)))
+            Learner.create(Path(scratch, str(index)), recipe, compute=compute).learn(
+                random_images(OLD_IMAGES, range(50))
+            )
         for _ in range(options.rounds):
             for index, name in enumerate(CASES):
                 trial = shutil.copytree(Path(scratch, str(index)), Path(scratch, "trial"))

@@ -73,7 +73,9 @@ def state_of(learner):
 def differences(one, other):
     """The names of the tensors in which two learners are not bit for bit the same."""
     one, other = state_of(one), state_of(other)
-    return sorted(name for name in one | other if name not in one or name not in other or not one[name].equal(other[name]))
+    return sorted(
+        name for name in one | other if name not in one or name not in other or not one[name].equal(other[name])
+    )
 
 
 class Recorder(Progress):

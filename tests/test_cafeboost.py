@@ -50,7 +50,9 @@ def test_equation_11(source, momentum, tmp_path):
     recipe = tiny("lucir+cafeboost", cafeboost={"refresh_from": source, "momentum": momentum})
     learner = trained(tmp_path / "model", recipe, TASKS[:1])
     before = learner.net.necks["cafeboost"].dictionary.clone()
-    np.testing.assert_allclose(before, means_by_class(learner.net(TASKS[0].pixels).pooled, TASKS[0].labels, 4), atol=1e-4)
+    np.testing.assert_allclose(
+        before, means_by_class(learner.net(TASKS[0].pixels).pooled, TASKS[0].labels, 4), atol=1e-4
+    )
 
     learner.learn(TASKS[1])
     unrefreshed = copy.deepcopy(learner.net)
@@ -93,7 +95,9 @@ def test_the_backbone_moves_at_its_own_rate(tmp_path):
     assert slow_module == pytest.approx(module, rel=1e-4)
 
 
-@pytest.mark.parametrize("settings", [{"memory_per_class": 0}, {"cafeboost": {"control": "random-dictionary"}}], ids=str)
+@pytest.mark.parametrize(
+    "settings", [{"memory_per_class": 0}, {"cafeboost": {"control": "random-dictionary"}}], ids=str
+)
 def test_the_dictionary_stays_without_a_memory_or_as_a_control(settings, tmp_path):
     learner = trained(tmp_path / "model", tiny("lucir+cafeboost", **settings), TASKS[:1])
     before = learner.net.necks["cafeboost"].dictionary.clone()

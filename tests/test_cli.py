@@ -50,7 +50,11 @@ def test_the_demo(tmp_path):
     assert (result["format"], result["headline"], result["recipe"]["method"]) == (1, "cnn", "lucir+cafeboost")
     assert len(result["classes"]) == 10
     assert result["seconds"] > 0
-    assert {name: each["oracle"] for name, each in result["readouts"].items()} == {"cnn": False, "nme": False, "ame": True}
+    assert {name: each["oracle"] for name, each in result["readouts"].items()} == {
+        "cnn": False,
+        "nme": False,
+        "ame": True,
+    }
     cnn = result["readouts"]["cnn"]
     assert cnn["accuracy"][-1] > 55
     assert [len(row) for row in cnn["task_accuracy"]] == [1, 2, 3, 4, 5, 6]
@@ -67,7 +71,9 @@ def test_the_demo(tmp_path):
 
 @pytest.mark.parametrize("arguments", [["--help"], ["run", "--help"], ["--version"]])
 def test_help_imports_nothing_heavy(arguments):
-    done = subprocess.run([sys.executable, "-X", "importtime", *command(*arguments)[1:]], capture_output=True, text=True, check=True)
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", *command(*arguments)[1:]], capture_output=True, text=True, check=True
+    )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert not imported & {"torch", "numpy", "pydantic", "matplotlib"}
@@ -76,7 +82,19 @@ def test_help_imports_nothing_heavy(arguments):
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_killed_and_resumed_equals_unbroken(tmp_path):
     data = save_npz(toy_dataset(per_class=40), tmp_path / "toy.npz")
-    arguments = ["run", "--data", data, "--steps", "2", "--epochs", "12", "--device", "cpu", "--set", "compute.cache=false"]
+    arguments = [
+        "run",
+        "--data",
+        data,
+        "--steps",
+        "2",
+        "--epochs",
+        "12",
+        "--device",
+        "cpu",
+        "--set",
+        "compute.cache=false",
+    ]
     assert cli(*arguments, "--out", tmp_path / "unbroken").returncode == 0
 
     out, logs = tmp_path / "killed", ""
@@ -133,11 +151,18 @@ def test_a_finished_run_is_shown_again_and_other_settings_are_refused(quick, cal
 
 def test_flags_win_over_the_config_and_the_config_over_the_preset(quick, call, tmp_path):
     config = tmp_path / "config.toml"
-    config.write_text('method = "icarl"\nseed = 3\nmemory_total = 40\n[increments]\nepochs = 9\nlr = 0.02\n[protocol]\norder = 2\n')
+    config.write_text(
+        'method = "icarl"\nseed = 3\nmemory_total = 40\n[increments]\nepochs = 9\nlr = 0.02\n[protocol]\norder = 2\n'
+    )
     assert call(*quick, "--config", config, "--seed", "4", "--memory", "0").returncode == 0
     result = result_in(tmp_path / "out")
     recipe = result["recipe"]
-    assert (recipe["method"], recipe["seed"], recipe["increments"]["epochs"], recipe["increments"]["lr"]) == ("icarl", 4, 2, 0.02)
+    assert (recipe["method"], recipe["seed"], recipe["increments"]["epochs"], recipe["increments"]["lr"]) == (
+        "icarl",
+        4,
+        2,
+        0.02,
+    )
     assert (recipe["memory_per_class"], recipe["memory_total"], result["protocol"]["order"]) == (0, None, 2)
     assert (result["headline"], list(result["readouts"])) == ("cnn", ["cnn", "ame"])
 
@@ -208,7 +233,14 @@ def test_a_terminal_gets_a_live_bar(quick):
 
 def test_list(call):
     shown = call("list").stdout
-    for name in (*registry.BUILT_IN, *registry.BACKBONES, "dde", "cafeboost.backbone_rate", "paper-dde", "fashion-mnist"):
+    for name in (
+        *registry.BUILT_IN,
+        *registry.BACKBONES,
+        "dde",
+        "cafeboost.backbone_rate",
+        "paper-dde",
+        "fashion-mnist",
+    ):
         assert f"  {name} " in shown
     assert "resnet32-pod" in call("list", "settings", "--method", "podnet", "--preset", "paper").stdout
     assert call("list", "method").returncode == 2
@@ -222,7 +254,9 @@ def test_an_own_method_runs_from_its_file_with_caching_and_resume(quick, call, t
     result = result_in(tmp_path / "out")
     assert (result["recipe"]["method"], result["recipe"]["relations"]) == ("replay+relations", {"weight": 20})
     assert result["base_phase_cached"]
-    assert differences(Learner.open(tmp_path / "out" / "model", method_files=[file]), Learner.open(tmp_path / "plain" / "model"))
+    assert differences(
+        Learner.open(tmp_path / "out" / "model", method_files=[file]), Learner.open(tmp_path / "plain" / "model")
+    )
     assert "already holds this run" in call(*arguments).stderr
 
     file.write_text(EXAMPLE.read_text().replace("mse_loss", "l1_loss"))

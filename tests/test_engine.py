@@ -174,7 +174,9 @@ def test_bic_holds_out_a_balanced_split_that_it_never_trains_on(tmp_path):
 
         def plan(self, plan, task):
             for name in rows if task.index else ():
-                note = lambda step, name=name: rows[name].update(zip(step.rows.tolist(), step.labels.tolist(), strict=True))  # noqa: E731
+                note = lambda step, name=name: rows[name].update(
+                    zip(step.rows.tolist(), step.labels.tolist(), strict=True)
+                )
                 plan = plan.edit(name, watch=(note,))
             return plan
 
@@ -279,7 +281,9 @@ def test_training_leaves_the_global_generator_alone(tmp_path):
 
 def test_there_is_one_backward_pass_and_the_engine_names_no_method():
     files = {path: path.read_text(encoding="utf-8") for path in SOURCE.rglob("*.py")}
-    assert [path.name for path, text in files.items() for _ in re.findall(r"\.backward\(|autograd\.grad", text)] == ["loop.py"]
+    assert [path.name for path, text in files.items() for _ in re.findall(r"\.backward\(|autograd\.grad", text)] == [
+        "loop.py"
+    ]
     # `cafeboost` is also the package, and `replay` is also what one does with a CUDA graph.
     names = "|".join(name for name in (*registry.BUILT_IN, "dde") if name not in ("cafeboost", "replay"))
     for path in (SOURCE / "engine").glob("*.py"):

@@ -95,7 +95,9 @@ def test_dce(name):
     case = Case("dde", name)
     case.check_loss(blended(case, case.labels)(torch.arange(4)), logits=case.logits)
     by_label = [blended(case, torch.full((4,), label)) for label in range(5)]
-    case.check(combined_probabilities=[[(-loss(row)).exp().item() for loss in by_label] for row in torch.arange(4)[:, None]])
+    case.check(
+        combined_probabilities=[[(-loss(row)).exp().item() for loss in by_label] for row in torch.arange(4)[:, None]]
+    )
 
 
 def test_dce_on_logits_is_cross_entropy_of_the_weighted_sum():

@@ -160,7 +160,9 @@ def test_pod_spatial():
 def test_pod_spatial_has_a_finite_gradient_where_student_and_teacher_agree():
     maps = Case("podnet", "pod_spatial").student_maps
     plan, task = planned("podnet", 3, 1)
-    plan["main"].terms["spatial"](step(task, output(maps=maps), output(maps=[each.detach() for each in maps]))).backward()
+    plan["main"].terms["spatial"](
+        step(task, output(maps=maps), output(maps=[each.detach() for each in maps]))
+    ).backward()
     assert not any(each.grad.any() for each in maps)
 
 

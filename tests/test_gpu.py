@@ -40,7 +40,10 @@ def gap(one, other):
 @pytest.mark.parametrize(("stack", "settings"), STACKS, ids=[stack for stack, _ in STACKS])
 def test_replayed_graphs_train_as_the_cpu_does(stack, settings, tmp_path):
     recipe = tiny(stack, **(GENTLE | settings))
-    assert gap(trained(tmp_path / "gpu", recipe, compute=FLOAT32), trained(tmp_path / "cpu", recipe, compute=UNCACHED)) < 0.03
+    assert (
+        gap(trained(tmp_path / "gpu", recipe, compute=FLOAT32), trained(tmp_path / "cpu", recipe, compute=UNCACHED))
+        < 0.03
+    )
 
 
 @pytest.mark.usefixtures("without_tf32")

@@ -35,7 +35,9 @@ def test_a_known_name_keeps_its_label(model):
 def test_a_commit_leaves_only_json_and_the_safetensors_that_it_names(model):
     (model / "tensors" / ".left.by.a.kill.partial").write_bytes(b"x")
     Learner.open(model).learn(TASKS[1])
-    named = {f"{digest[:24]}.safetensors" for digest in json.loads((model / "model.json").read_text())["tensors"].values()}
+    named = {
+        f"{digest[:24]}.safetensors" for digest in json.loads((model / "model.json").read_text())["tensors"].values()
+    }
     assert {path.name for path in model.rglob("*") if path.is_file()} - {".lock"} == {"model.json", *named}
 
 
@@ -53,7 +55,11 @@ def test_damage_is_named(model):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [('"class 1"', '"class 7"', "does not match its digest"), ('"format": 1', '"format": 2', "needs a newer"), ("{", "[", "damaged")],
+    [
+        ('"class 1"', '"class 7"', "does not match its digest"),
+        ('"format": 1', '"format": 2', "needs a newer"),
+        ("{", "[", "damaged"),
+    ],
 )
 def test_a_changed_record_is_refused(model, old, new, message):
     (model / "model.json").write_text((model / "model.json").read_text().replace(old, new, 1))

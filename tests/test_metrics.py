@@ -44,7 +44,11 @@ def test_forgetting_is_from_the_best_earlier_accuracy_and_can_be_negative():
 
 def test_a_single_phase_has_no_forgetting():
     metrics = Metrics.from_counts([[3]], [4])
-    assert (metrics.average_incremental_accuracy, metrics.average_forgetting, metrics.final_forgetting) == (75, None, None)
+    assert (metrics.average_incremental_accuracy, metrics.average_forgetting, metrics.final_forgetting) == (
+        75,
+        None,
+        None,
+    )
 
 
 @settings(derandomize=True, database=None, max_examples=50)

@@ -51,7 +51,9 @@ def test_shifts_and_flips_are_exactly_those_of_pad_crop_and_mirror():
     for flip in (False, True):
         expected = crops + [reference.horizontal_flip(crop) for crop in crops] * flip
         batch = Augment(pad=2, flip=flip).apply(image.expand(1000, -1, -1, -1), views(1000))
-        assert {each.permute(2, 0, 1).numpy().tobytes() for each in batch} == {each.numpy().tobytes() for each in expected}
+        assert {each.permute(2, 0, 1).numpy().tobytes() for each in batch} == {
+            each.numpy().tobytes() for each in expected
+        }
 
 
 def test_resized_crops_cover_the_published_areas_inside_the_image():

@@ -46,7 +46,9 @@ def gated(tmp_path):
 
 def test_resume_with_modules_and_dropout_of_its_own(gated, tmp_path):
     recipe = tiny(f"{gated}+{EXAMPLE}+mer")
-    assert differences(trained(tmp_path / "a", recipe, compute=UNCACHED), trained_with_stops(tmp_path / "b", recipe)) == []
+    assert (
+        differences(trained(tmp_path / "a", recipe, compute=UNCACHED), trained_with_stops(tmp_path / "b", recipe)) == []
+    )
 
 
 def test_editing_the_file_is_a_new_base_phase(gated, tmp_path):

@@ -35,7 +35,13 @@ def test_phase_sizes():
 
 @pytest.mark.parametrize(
     ("base", "steps", "message"),
-    [(50, 7, "try 5 or 10 steps"), (101, 5, "more than the 100"), (100, 5, "try 0 steps"), (50, 0, "try 1 or 2"), (50, 60, "25 or 50")],
+    [
+        (50, 7, "try 5 or 10 steps"),
+        (101, 5, "more than the 100"),
+        (100, 5, "try 0 steps"),
+        (50, 0, "try 1 or 2"),
+        (50, 60, "25 or 50"),
+    ],
 )
 def test_impossible_protocols(base, steps, message):
     with pytest.raises(InputError, match=message):
@@ -43,7 +49,10 @@ def test_impossible_protocols(base, steps, message):
 
 
 def pictures(images):
-    return {(images.names[label], pixels.numpy().tobytes()) for pixels, label in zip(images.pixels, images.labels, strict=True)}
+    return {
+        (images.names[label], pixels.numpy().tobytes())
+        for pixels, label in zip(images.pixels, images.labels, strict=True)
+    }
 
 
 def test_phases_divide_the_images_and_keep_their_names():
@@ -86,7 +95,9 @@ def test_seed_and_class_order_vary_separately(tmp_path):
     assert first[1] != reseeded[1]
 
 
-@pytest.mark.parametrize(("method", "total", "message"), [("replay", 7, "each of 8 classes"), ("bic", 14, "at least 2")])
+@pytest.mark.parametrize(
+    ("method", "total", "message"), [("replay", 7, "each of 8 classes"), ("bic", 14, "at least 2")]
+)
 def test_a_budget_that_runs_out_in_a_late_phase_is_refused_before_training(method, total, message, tmp_path):
     with pytest.raises(InputError, match=message):
         run(tiny(method, memory_total=total), {"steps": 2}, data=toy_dataset(), out=tmp_path / "out")

@@ -136,7 +136,11 @@ def test_presets_hold_no_misspelt_key(preset):
         ("paper", "lucir+dde", {"dce.form": "exact", "dce.neighbours": 10, "mer.alpha": 0.5, "mer.beta": 1}),
         ("paper-dde", "podnet+dde", {"increments.batch_size": 64, "podnet.finetune.epochs": 20}),
         ("paper-imagenet-sub", "lucir+cwd", {"base_phase.lr": 0.2, "increments.lr": 0.1, "cwd.weight": 0.75}),
-        ("paper-imagenet-sub", "podnet", {"backbone": "resnet18-pod", "increments.weight_decay": 5e-4, "podnet.flat": 10}),
+        (
+            "paper-imagenet-sub",
+            "podnet",
+            {"backbone": "resnet18-pod", "increments.weight_decay": 5e-4, "podnet.flat": 10},
+        ),
         ("paper-imagenet-full", "podnet", {"increments.weight_decay": 1e-4, "increments.lr": 0.05}),
         ("paper-imagenet-full", "lucir+dce", {"method": "lucir+balanced+dce", "dce.neighbours": 1}),
     ],

@@ -15,7 +15,23 @@ if TYPE_CHECKING:
     from cafeboost.stage import Loss, Plan, Stage, Step, Task
 
 __version__ = "0.1.0"
-__all__ = ["AddOn", "Base", "Calibrator", "Compute", "Images", "InputError", "Learner", "Loss", "Neck", "Plan", "Recipe", "Stage", "Step", "Task", "run"]
+__all__ = [
+    "AddOn",
+    "Base",
+    "Calibrator",
+    "Compute",
+    "Images",
+    "InputError",
+    "Learner",
+    "Loss",
+    "Neck",
+    "Plan",
+    "Recipe",
+    "Stage",
+    "Step",
+    "Task",
+    "run",
+]
 
 # Imported on first use, because torch takes seconds to load and `--help` does not need it.
 _HOMES = {

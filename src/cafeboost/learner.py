@@ -52,7 +52,9 @@ class Learner:
         return learner
 
     @classmethod
-    def open(cls, path: PathLike, *, method_files: Iterable[PathLike] = (), compute: Compute | None = None) -> "Learner":
+    def open(
+        cls, path: PathLike, *, method_files: Iterable[PathLike] = (), compute: Compute | None = None
+    ) -> "Learner":
         """A folder names its methods but holds no code: pass the file of any that is not built in or installed."""
         folder = _model_folder(Path(path))
         if not folder.has(_RECORD):
@@ -126,7 +128,9 @@ class Learner:
         batch = torch.as_tensor(pixels)
         batch = batch[..., None] if batch.ndim == 3 and self.image_shape[2] == 1 else batch
         if batch.dtype != torch.uint8 or batch.ndim != 4 or not len(batch):
-            raise InputError(f"expected uint8 images as count x height x width x channels, not {batch.dtype} {list(batch.shape)}")
+            raise InputError(
+                f"expected uint8 images as count x height x width x channels, not {batch.dtype} {list(batch.shape)}"
+            )
         self._check_shape(tuple(batch.shape[1:]))
         extractor = Extractor(self.net, self.recipe.general.augment, self.runtime, progress or Progress())
         out = extractor.finish(extractor.trunk(batch))
@@ -171,7 +175,13 @@ class Learner:
             "memory": {"pixels": memory.pixels, "labels": memory.labels},
         }
         self._folder.write(_RECORD, {"recipe": self.recipe.to_json(), "image_shape": shape, "phases": phases}, parts)
-        self.net, self.readouts, self.memory, self.phases, self.image_shape = net.eval(), readouts, memory, phases, shape
+        self.net, self.readouts, self.memory, self.phases, self.image_shape = (
+            net.eval(),
+            readouts,
+            memory,
+            phases,
+            shape,
+        )
         self._folder.remove(checkpoint.RECORD)
 
     def _load(self, stored: dict[str, Any]) -> None:

@@ -121,7 +121,9 @@ class Recipe:
         for index, new in enumerate(class_counts):
             share = self._share(old + new)
             if share == 0 and self._share(1):
-                raise InputError(f"memory_total={self.general.memory_total} is less than one for each of {old + new} classes")
+                raise InputError(
+                    f"memory_total={self.general.memory_total} is less than one for each of {old + new} classes"
+                )
             yield Task(index, old, new, share)
             old += new
 

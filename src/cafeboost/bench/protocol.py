@@ -97,7 +97,9 @@ def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
     if sorted(order) != list(range(len(names))):
         raise InputError(f"protocol.class_order must hold each of the data's labels, 0 to {len(names) - 1}, once")
     sizes = phase_sizes(len(names), protocol.base, protocol.steps)
-    train, test = _hold_out(dataset.train, protocol.validation) if protocol.validation else (dataset.train, dataset.test)
+    train, test = (
+        _hold_out(dataset.train, protocol.validation) if protocol.validation else (dataset.train, dataset.test)
+    )
     if test is None:
         raise InputError(f"{dataset.name} has no test images; hold some out with protocol.validation=0.1")
     for kind, images in (("training", train), ("validation" if protocol.validation else "test", test)):

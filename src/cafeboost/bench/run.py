@@ -58,7 +58,9 @@ def run(
     with folder.locked():
         state = _open_state(folder, identity)
         model, scored = folder.path / "model", state["phases"]
-        learner = Learner.open(model, compute=compute) if is_model(model) else Learner.create(model, recipe, compute=compute)
+        learner = (
+            Learner.open(model, compute=compute) if is_model(model) else Learner.create(model, recipe, compute=compute)
+        )
         if len(learner.phases) - len(scored) not in (0, 1) and len(scored) < len(scenario.sizes):
             raise InputError(f"{model} is not the model that this run left; choose another folder")
         if len(scored) == len(scenario.sizes):
@@ -156,7 +158,9 @@ def _count_correct(learner: Learner, scenario: Scenario, phase: int, progress: P
     """For each read-out, how many test images of each phase so far it gets right."""
     tested = scenario.test_images(phase)
     hits = {name: scores.argmax(1) == tested.labels for name, scores in learner.scores(tested.pixels, progress).items()}
-    return {name: [int(part.sum()) for part in hit.split(scenario.test_counts[: phase + 1])] for name, hit in hits.items()}
+    return {
+        name: [int(part.sum()) for part in hit.split(scenario.test_counts[: phase + 1])] for name, hit in hits.items()
+    }
 
 
 def _result(path: Path, recipe: Recipe, scenario: Scenario, data: str, state: dict[str, Any]) -> Result:

@@ -121,7 +121,13 @@ def showing_progress() -> Iterator[Progress]:
 
 def print_result(result: Result) -> None:
     table = Table("read-out", box=box.SIMPLE_HEAD)
-    for heading in ("average\naccuracy", "last\naccuracy", "average\nforgetting", "final\nforgetting", "base-class\ndrop"):
+    for heading in (
+        "average\naccuracy",
+        "last\naccuracy",
+        "average\nforgetting",
+        "final\nforgetting",
+        "base-class\ndrop",
+    ):
         table.add_column(heading, justify="right")
     for name, metrics in result.readouts.items():
         figures = (

@@ -1,0 +1,127 @@
+"""Writes the tables in the README and the docs from the files in results/. With --check, only compares."""
+
+import csv
+import json
+import re
+import sys
+import tomllib
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "results"
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
+HOSTS = ("lucir", "lucir+cafeboost", "icarl", "icarl+cafeboost")
+
+Result = dict[str, Any]
+
+
+def load(path: str) -> Result:
+    return json.loads((RESULTS / path).read_text(encoding="utf-8"))
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join(
+        "| " + " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in line) + " |" for line in lines
+    )
+
+
+def average(result: Result, readout: str | None = None) -> float | str:
+    metrics = result["readouts"].get(readout or result["headline"])
+    return metrics["average_incremental_accuracy"] if metrics else "–"  # noqa: RUF001
+
+
+def headline(result: Result) -> list[Any]:
+    metrics = result["readouts"][result["headline"]]
+    return [result["headline"], average(result), metrics["accuracy"][-1], metrics["average_forgetting"]]
+
+
+def cpu() -> str:
+    rows = []
+    for name in HOSTS:
+        result = load(f"cpu/{name}.order1.json")
+        minutes = f"{result['seconds'] / 60:.1f}" + " (base phase reused)" * result["base_phase_cached"]
+        rows.append([f"`{name}`", *headline(result), minutes, f"{result['environment']['peak_memory_mb'] / 1000:.1f}"])
+    return markdown(["method", "read-out", "average", "last", "forgetting", "minutes", "peak GB"], rows)
+
+
+def paper() -> str:
+    rows = []
+    for name in ("lucir", "lucir+cafeboost", "lucir+slow-backbone"):
+        result = load(f"paper/{name}.order1.json")
+        rows.append([f"`{name}`", *headline(result)[1:], average(result, "nme"), average(result, "ame")])
+    return markdown(["method", "average", "last", "forgetting", "`nme` average", "`ame` average (oracle)"], rows)
+
+
+def published() -> str:
+    figures = tomllib.loads((RESULTS / "published.toml").read_text(encoding="utf-8"))["average_incremental_accuracy"]
+    rows = [[f"`{name}`", each["cnn"], each["nme"], each["ame"]] for name, each in figures.items()]
+    return markdown(["published", "`cnn`", "`nme`", "`ame` (oracle)"], rows)
+
+
+def methods() -> str:
+    runs: dict[str, list[Result]] = {}
+    for path in sorted((RESULTS / "methods").glob("*.json")):
+        runs.setdefault(path.name.split(".")[0], []).append(load(f"methods/{path.name}"))
+    rows = []
+    for name, results in runs.items():
+        newest = fmean(each["readouts"][each["headline"]]["task_accuracy"][-1][-1] for each in results)
+        by_order = " / ".join(f"{average(each):.1f}" for each in results)
+        readout, *figures = zip(*map(headline, results), strict=True)
+        mean, last, forgetting = map(fmean, figures)
+        rows.append([f"`{name}`", readout[0], mean, by_order, last, newest, forgetting])
+    rows.sort(key=lambda row: -row[2])
+    return markdown(["method", "read-out", "average", "by class order", "last", "newest classes", "forgetting"], rows)
+
+
+def dce() -> str:
+    with (RESULTS / "tuning.csv").open(encoding="utf-8", newline="") as file:
+        trials = sorted(
+            (row for row in csv.DictReader(file) if row["method"] == "lucir+dce"), key=lambda row: row["order"]
+        )
+    rows = [[f"`{form}`", *(row["average"] for row in trials if form in row["tried"])] for form in ("exact", "fast")]
+    return markdown(["`dce.form`", "order 1", "order 2", "order 3"], rows)
+
+
+def _range(figures: dict[str, float]) -> str:
+    return f"{figures['median']:.2f} ({figures['min']:.2f} to {figures['max']:.2f})"
+
+
+def engine() -> str:
+    rows = []
+    for name in ("engine-cpu", "engine-gpu", "engine-gpu-compiled"):
+        figures = load(f"benchmarks/{name}.json")
+        setup = f"`{figures['backbone']}`, {figures['environment']['device']}" + ", compiled" * figures["compile"]
+        speeds = (f"{figures[f'{loop}_images_per_second']['median']:,.0f}" for loop in ("engine", "bare"))
+        rows.append([setup, *speeds, _range(figures["ratio"])])
+    return markdown(["network and device", "engine, images/s", "bare loop, images/s", "ratio"], rows)
+
+
+def steps() -> str:
+    ratios = load("benchmarks/methods-cpu.json")["step_time_over_lucir"]
+    return markdown(["method", "step time / LUCIR's"], [[f"`{name}`", _range(each)] for name, each in ratios.items()])
+
+
+TABLES = {table.__name__: table for table in (cpu, paper, published, methods, dce, engine, steps)}
+
+
+def main() -> None:
+    for page in PAGES:
+        text = page.read_text(encoding="utf-8")
+        fresh = re.sub(
+            r"<!-- table: (\w+) -->.*?<!-- end -->",
+            lambda found: f"<!-- table: {found[1]} -->\n{TABLES[found[1]]()}\n<!-- end -->",
+            text,
+            flags=re.DOTALL,
+        )
+        if "--check" not in sys.argv:
+            page.write_text(fresh, encoding="utf-8")
+        elif fresh != text:
+            sys.exit(f"{page.name} does not match results/; run scripts/tables.py")
+
+
+if __name__ == "__main__":
+    main()
