@@ -15,7 +15,7 @@ test: .venv/.installed-dev
 
 bench: .venv/.installed
 	$(BIN)/python benchmarks/engine.py --device cpu --rounds 9 --images 6400 --out results/benchmarks/engine-cpu.json
-	$(BIN)/python benchmarks/methods.py --device cpu --rounds 3 --out results/benchmarks/methods-cpu.json
+	$(BIN)/python benchmarks/methods.py --device cpu --rounds 7 --out results/benchmarks/methods-cpu.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -4,7 +4,6 @@ import argparse
 import json
 import statistics
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,6 @@ import torch
 from cafeboost.bench import environment
 from cafeboost.data.images import Images
 from cafeboost.engine.runtime import Runtime
-from cafeboost.progress import Progress
 
 
 def arguments(description: str | None, images: int) -> argparse.Namespace:
@@ -37,23 +35,6 @@ def now() -> float:
     if torch.cuda.is_initialized():
         torch.cuda.synchronize()
     return time.perf_counter()
-
-
-class EpochClock(Progress):
-    """Times the epochs of `main` stages, checkpoints included, and calls `between` after each, off the clock."""
-
-    def __init__(self, between: Callable[[], None] = lambda: None) -> None:
-        self.seconds: list[float] = []
-        self._between = between
-
-    def stage_started(self, name: str, epoch: int, epochs: int) -> None:
-        self._stage, self._started = name, now()
-
-    def epoch_ended(self, epoch: int, losses: Any) -> None:
-        if self._stage == "main":
-            self.seconds.append(now() - self._started)
-            self._between()
-            self._started = now()
 
 
 def spread(values: list[float]) -> dict[str, float]:

@@ -2,19 +2,39 @@
 
 The engine's epochs are those of a real `learn` call: shuffling, augmentation, the check for divergence and checkpoints
 are on its clock. The bare loop reuses one batch that is already normalised and on the device, with the same memory
-layout, precision and fused optimiser. They take turns, an epoch each, and the first few turns are warm-up.
+layout, precision and fused optimiser. They take turns, an epoch each, and the first turn is warm-up.
 """
 
 import tempfile
+from collections.abc import Callable
+from typing import Any
 
 import torch
-from common import EpochClock, arguments, now, random_images, report, spread
+from common import arguments, now, random_images, report, spread
 from torch.nn import functional as F
 
 from cafeboost import Learner, Recipe, registry
 from cafeboost.engine.runtime import Compute, Runtime
+from cafeboost.progress import Progress
 
 BATCH, CLASSES, WARM_UP = 128, 50, 1
+
+
+class EpochClock(Progress):
+    """Times the epochs of `main` stages, checkpoints included, and calls `between` after each, off the clock."""
+
+    def __init__(self, between: Callable[[], None]) -> None:
+        self.seconds: list[float] = []
+        self._between = between
+
+    def stage_started(self, name: str, epoch: int, epochs: int) -> None:
+        self._stage, self._started = name, now()
+
+    def epoch_ended(self, epoch: int, losses: Any) -> None:
+        if self._stage == "main":
+            self.seconds.append(now() - self._started)
+            self._between()
+            self._started = now()
 
 
 def main() -> None:

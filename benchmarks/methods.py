@@ -1,50 +1,72 @@
 """Each method's time per training step in an increment, relative to LUCIR's.
 
-Every method adds 10 classes to a model of 50 with 20 exemplars each, through a real `learn` call with the `cpu`
-preset's settings. The second epoch is timed, with whatever the method does at the start of each epoch; what it does
-once per phase is not. The methods take turns, and each is compared with the LUCIR of the same round.
+Every method adds 10 classes to a model of 50, in the engine's own loop with batches of 128. What a method does at the
+start of each epoch is on the clock; what it does once per phase is not. Short epochs alternate with LUCIR's, and each
+is compared with the LUCIR epochs just before and after it, because a shared machine's speed drifts within seconds.
 """
 
-import shutil
 import tempfile
-from pathlib import Path
+from collections.abc import Callable
 
-from common import EpochClock, arguments, random_images, report, spread
+import torch
+from common import arguments, now, random_images, report, spread
 
-from cafeboost import Learner, Recipe
-from cafeboost.engine.runtime import Compute, Runtime
+from cafeboost import Compute, Learner, Recipe
+from cafeboost.engine.loop import stage_rows, train
+from cafeboost.engine.optimizer import Optimizer
+from cafeboost.engine.runtime import Runtime
+from cafeboost.progress import Progress
 
-BASES = ["lucir", "finetune", "replay", "joint", "lwf", "icarl", "bic", "wa", "podnet"]
+BASES = ["finetune", "replay", "joint", "lwf", "icarl", "bic", "wa", "podnet"]
 ADD_ONS = ["cafeboost", "mer", "geodl", "cwd", "cscct", "balanced"]
 CASES = {name: (name, {}) for name in [*BASES, *(f"lucir+{add_on}" for add_on in ADD_ONS)]} | {
-    f"lucir+dce ({form})": ("lucir+dce", {"dce": {"form": form}}) for form in ("fast", "exact")
+    f"lucir+dce ({form})": ("lucir+dce", {"dce.form": form}) for form in ("fast", "exact")
 }
-OLD_IMAGES = 1000
+OLD_CLASSES, NEW_CLASSES = 50, 10
+
+
+def epoch_timer(recipe: Recipe, compute: Compute, images: int) -> Callable[[], float]:
+    """Returns a function that trains one more epoch of the first increment and gives its seconds per image."""
+    with tempfile.TemporaryDirectory() as folder:
+        learner = Learner.create(folder, recipe, compute=compute)
+        learner.learn(random_images(3 * OLD_CLASSES, range(OLD_CLASSES)))
+    _, task = recipe.tasks([OLD_CLASSES, NEW_CLASSES])
+    new = random_images(images - len(learner.memory), range(task.old, task.classes))
+    work = learner._workspace(task, new.relabelled(learner.classes + new.names), None, Progress())
+    work.enter(recipe.plan(task)["main"])
+    with torch.no_grad():
+        for action in work.stage.setup:
+            action(work)
+    epochs, count = train(work, Optimizer(work)), len(stage_rows(work))
+    next(epochs)  # warm-up
+
+    def timed() -> float:
+        started = now()
+        next(epochs)
+        return (now() - started) / count
+
+    return timed
 
 
 def main() -> None:
-    options = arguments(__doc__, images=2048)
+    options = arguments(__doc__, images=512)
     compute = Compute(device=options.device, compile=options.compile, cache=False)
-    seconds: dict[str, list[float]] = {name: [] for name in CASES}
-    with tempfile.TemporaryDirectory() as scratch:
-        shared = {"preset": "cpu", "backbone": options.backbone, "readouts": ["cnn"], "increments": {"epochs": 2}}
-        for index, (method, settings) in enumerate(CASES.values()):
-            recipe = Recipe(method, base_phase={"epochs": 1}, **shared, **settings)
-            Learner.create(Path(scratch, str(index)), recipe, compute=compute).learn(
-                random_images(OLD_IMAGES, range(50))
-            )
-        for _ in range(options.rounds):
-            for index, name in enumerate(CASES):
-                trial = shutil.copytree(Path(scratch, str(index)), Path(scratch, "trial"))
-                learner, clock = Learner.open(trial, compute=compute), EpochClock()
-                remembered = len(learner.memory) if learner.memory else 0
-                learner.learn(random_images(options.images - remembered, range(50, 60)), progress=clock)
-                seconds[name].append(clock.seconds[1])
-                shutil.rmtree(trial)
-    ratios = {
-        name: spread([ours / lucir for ours, lucir in zip(times, seconds["lucir"], strict=True)])
-        for name, times in seconds.items()
+    shared = {
+        "preset": "cpu",
+        "backbone": options.backbone,
+        "readouts": ["cnn"],
+        "base_phase": {"epochs": 1, "lr": 0.01},
+        "increments": {"epochs": 10_000, "batch_size": 128, "lr": 0.001},
     }
+    lucir = epoch_timer(Recipe("lucir", **shared), compute, options.images)
+    ratios = {}
+    for name, (method, settings) in CASES.items():
+        ours, before, found = epoch_timer(Recipe(method, **shared, **settings), compute, options.images), lucir(), []
+        for _ in range(options.rounds):
+            seconds, after = ours(), lucir()
+            found.append(2 * seconds / (before + after))
+            before = after
+        ratios[name] = spread(found)
     report(options, Runtime(compute), {"step_time_over_lucir": ratios})
 
 

@@ -16,9 +16,8 @@ ROWS = {name: (name, {}) for name in [*_HOSTS, *_OTHERS, *(f"lucir+{add_on}" for
     "lucir+dce-fast": ("lucir+dce", {"dce.form": "fast"}),
     "lucir+dce-exact": ("lucir+dce", {"dce.form": "exact"}),
     "icarl-sigmoid": ("icarl", {"icarl.form": "sigmoid"}),
-    "lwf-exemplars": ("lwf", {"memory_per_class": 20}),
 }
-TABLES = {"methods": ("cpu", list(ROWS)), "paper": ("paper", [*_HOSTS, "lucir+slow-backbone"])}
+TABLES = {"methods": ("cpu", list(ROWS)), "paper": ("paper", ["lucir", "lucir+cafeboost", "lucir+slow-backbone"])}
 
 
 def main() -> None:

@@ -7,7 +7,6 @@ import sys
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from statistics import fmean
 from typing import Any
 
 ROOT = Path(__file__).parent.parent
@@ -63,18 +62,15 @@ def published() -> str:
 
 
 def methods() -> str:
-    runs: dict[str, list[Result]] = {}
-    for path in sorted((RESULTS / "methods").glob("*.json")):
-        runs.setdefault(path.name.split(".")[0], []).append(load(f"methods/{path.name}"))
     rows = []
-    for name, results in runs.items():
-        newest = fmean(each["readouts"][each["headline"]]["task_accuracy"][-1][-1] for each in results)
-        by_order = " / ".join(f"{average(each):.1f}" for each in results)
-        readout, *figures = zip(*map(headline, results), strict=True)
-        mean, last, forgetting = map(fmean, figures)
-        rows.append([f"`{name}`", readout[0], mean, by_order, last, newest, forgetting])
+    for path in sorted((RESULTS / "methods").glob("*.order1.json")):
+        result = load(f"methods/{path.name}")
+        last_row = result["readouts"][result["headline"]]["task_accuracy"][-1]
+        device = "CPU" if result["environment"]["device"] == "cpu" else "GPU"
+        rows.append([f"`{path.name.split('.')[0]}`", *headline(result), last_row[0], last_row[-1], device])
     rows.sort(key=lambda row: -row[2])
-    return markdown(["method", "read-out", "average", "by class order", "last", "newest classes", "forgetting"], rows)
+    header = ["method", "read-out", "average", "last", "forgetting", "base classes", "newest classes", "ran on"]
+    return markdown(header, rows)
 
 
 def dce() -> str:

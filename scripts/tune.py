@@ -4,7 +4,9 @@ It goes in rounds. Each starts from the best of the round before, by average inc
 1. the base phase, once for each kind of head;
 2. the increments, with six trials for every base method;
 3. the add-ons, with six trials for CafeBoost and for its control and two for the others; and four more for WA;
-4. DCE's two forms, over three class orders.
+4. DCE's two forms, over three class orders;
+5. WA and LwF again. Their best averages above come from hardly learning the new classes, so here a trial counts only if
+   the last phase's own classes (`newest`) reach 25%.
 
 Trials that results/tuning.csv already holds are skipped.
 """
@@ -40,22 +42,27 @@ def main() -> None:
     path = options.results / "tuning.csv"
     path.parent.mkdir(parents=True, exist_ok=True)
     rows = list(csv.reader(path.read_text(encoding="utf-8").splitlines())) if path.exists() else []
-    recorded = {(row[1], row[2], *row[6:]): float(row[3]) for row in rows[1:]}
+    recorded = {(row[1], row[2], *row[6:8]): float(row[3]) for row in rows[1:]}
     with workers(options) as pool, ThreadPoolExecutor(64) as threads, path.open("a", 1, "utf-8", newline="") as file:
         table = csv.writer(file, lineterminator="\n")
         if not rows:
-            table.writerow(["round", "method", "order", "average", "base phase", "last", "tried", "starting from"])
+            table.writerow(
+                ["round", "method", "order", "average", "base phase", "last", "tried", "starting from", "newest"]
+            )
 
         def attempt(number: int, method: str, start: Settings, trial: Settings, order: int) -> float:
             settings = json.dumps(trial), json.dumps(start)
             if (key := (method, str(order), *settings)) in recorded:
                 return recorded[key]
             job = Job(method, "cpu", start | trial, {"base": 50, "steps": 5, "order": order, "validation": 0.1})
-            figures = [0.0] * 3  # for a run that diverged
+            figures, newest = [0.0] * 3, 0.0  # for a run that diverged
             if result := pool.submit(perform, job, options).result():
                 metrics = result["readouts"][result["headline"]]
                 figures = [metrics["average_incremental_accuracy"], metrics["accuracy"][0], metrics["accuracy"][-1]]
-            table.writerow([number, method, order, *(f"{figure:.2f}" for figure in figures), *settings])
+                newest = metrics["task_accuracy"][-1][-1]
+            table.writerow(
+                [number, method, order, *(f"{figure:.2f}" for figure in figures), *settings, f"{newest:.2f}"]
+            )
             return figures[0]
 
         def best(number: int, method: str, start: Settings, trials: list[Settings], order: int = 1) -> Settings:
@@ -91,6 +98,8 @@ def main() -> None:
             (3, "lucir+balanced", lucir, grid(balanced__finetune__lr=[0.01, 0.05])),
             (3, "wa", plain, grid(increments__lr=[0.1, 0.3], increments__weight_decay=[5e-3, 2e-2])),
             *((4, "lucir+dce", lucir, grid(dce__form=["exact", "fast"]), order) for order in (1, 2, 3)),
+            (5, "wa", plain, grid(increments__lr=[0.03], wa__head_rate=[80.0, 240.0])),
+            (5, "lwf", plain, grid(increments__lr=[0.1], lwf__weight=[3.0, 10.0])),
         )
 
 

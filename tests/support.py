@@ -45,7 +45,8 @@ def save_npz(dataset, path):
 def tiny(method, preset="cpu", **settings):
     """A recipe that trains in a fraction of a second."""
     schedule = {"epochs": 2, "batch_size": 16}
-    values = flatten({"base_phase": schedule, "increments": schedule, "readouts": ["cnn", "nme"]})
+    # The preset's base rate needs a warm-up longer than these few steps.
+    values = flatten({"base_phase": schedule | {"lr": 0.05}, "increments": schedule, "readouts": ["cnn", "nme"]})
     parts, given = method.split("+"), flatten(settings)
     if parts[0] not in ("finetune", "joint"):
         values["memory_per_class"] = 4
@@ -66,7 +67,9 @@ def trained(folder, recipe, tasks=TASKS, compute=CPU, progress=None):
 
 
 def state_of(learner):
-    state = dict(learner.net.state_dict()) | {f"readouts.{k}": v for k, v in learner.readouts.state_dict().items()}
+    state = dict(learner.net.state_dict()) | {
+        f"readouts.{k}": v for k, v in torch.nn.ModuleDict(learner.readouts).state_dict().items()
+    }
     return state | {"memory.pixels": learner.memory.pixels, "memory.labels": learner.memory.labels}
 
 

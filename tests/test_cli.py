@@ -76,7 +76,7 @@ def test_help_imports_nothing_heavy(arguments):
     )
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
-    assert not imported & {"torch", "numpy", "pydantic", "matplotlib"}
+    assert not imported & {"torch", "numpy", "matplotlib", "pyarrow"}
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")

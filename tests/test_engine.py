@@ -1,20 +1,35 @@
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from support import CPU, PROBE, TASKS, UNCACHED, Recorder, differences, tiny, toy_images, trained
+from support import (
+    CPU,
+    PROBE,
+    TASKS,
+    UNCACHED,
+    Recorder,
+    StopAfterEpoch,
+    Stopped,
+    differences,
+    tiny,
+    toy_images,
+    trained,
+    trained_with_stops,
+)
 from torch.nn import functional as F
 
 import cafeboost
-from cafeboost import AddOn, InputError, Learner, Loss, registry
+from cafeboost import AddOn, Compute, InputError, Learner, Loss, registry
 from cafeboost.actions.herding import herd
 from cafeboost.actions.imprinting import kmeans
 from cafeboost.engine.loop import batch_sizes
 from cafeboost.errors import DivergedError
+from cafeboost.methods.mer import MER, MomentumRemoval, TrackDrift
 from cafeboost.schedule import Schedule
 from cafeboost.stage import Stage
 
@@ -71,6 +86,39 @@ def test_a_damaged_cache_entry_is_trained_again(tmp_path, private_cache):
     assert not second.phases[0]["from_cache"]
     assert differences(first, second) == []
     assert trained(tmp_path / "third", tiny("lucir"), TASKS[:1]).phases[0]["from_cache"]
+
+
+@pytest.mark.parametrize(("first_precision", "shared"), [("float32", True), ("bfloat16", False)])
+def test_a_resumed_base_phase_is_cached_only_if_it_was_trained_one_way(first_precision, shared, tmp_path):
+    compute = Compute(device="cpu", precision=first_precision)
+    with pytest.raises(Stopped):
+        trained(tmp_path / "stopped", tiny("lucir"), TASKS[:1], compute, StopAfterEpoch())
+    Learner.open(tmp_path / "stopped", compute=CPU).learn(TASKS[0])
+    assert trained(tmp_path / "next", tiny("lucir"), TASKS[:1]).phases[0]["from_cache"] == shared
+
+
+def test_a_cache_hit_is_remembered_through_a_stop(tmp_path):
+    trained(tmp_path / "host", tiny("lucir"), TASKS[:1])
+    resumed = trained_with_stops(tmp_path / "model", tiny("lucir+cafeboost"), TASKS[:1], CPU)
+    assert resumed.phases[0]["from_cache"]
+
+
+class EarlyMER(MER):
+    """Tracks the drift in the base phase too, while its calibrator is off."""
+
+    name = "test-early"
+
+    def grow(self, net, task):
+        net.calibrators["mer"] = MomentumRemoval(net.head.width, 0.5, 1.0)
+
+    def plan(self, plan, task):
+        return plan.edit("main", watch=(TrackDrift(0.9),))
+
+
+def test_what_the_base_phase_writes_to_an_idle_module_is_not_lost(tmp_path):
+    first, second = (trained(tmp_path / name, tiny("lucir+test-early"), TASKS[:1]) for name in "ab")
+    assert first.net.calibrators["mer"].drift.any()
+    assert differences(first, second) == []
 
 
 class Closure(AddOn):
@@ -169,15 +217,15 @@ def test_frozen_rows_do_not_even_decay(method, tmp_path):
 def test_bic_holds_out_a_balanced_split_that_it_never_trains_on(tmp_path):
     rows = {"main": set(), "correct bias": set()}
 
+    def note(name, step):
+        rows[name].update(zip(step.rows.tolist(), step.labels.tolist(), strict=True))
+
     class Spy(AddOn):
         name = "test-spy"
 
         def plan(self, plan, task):
             for name in rows if task.index else ():
-                note = lambda step, name=name: rows[name].update(
-                    zip(step.rows.tolist(), step.labels.tolist(), strict=True)
-                )
-                plan = plan.edit(name, watch=(note,))
+                plan = plan.edit(name, watch=(partial(note, name),))
             return plan
 
     trained(tmp_path / "model", tiny("bic+test-spy", bic={"held_out": 0.3}), TASKS[:2])
@@ -271,6 +319,14 @@ def test_weights_that_the_last_update_spoils_are_not_committed(tmp_path):
     recipe = tiny("replay", base_phase={"epochs": 1, "batch_size": 64, "lr": 1e38, "weight_decay": 100.0})
     with pytest.raises(DivergedError, match="is not finite after epoch 1"):
         trained(tmp_path / "model", recipe, TASKS[:1])
+
+
+@pytest.mark.parametrize("method", ["lucir", "lucir+geodl"])
+def test_finite_weights_with_outputs_that_overflow_are_not_committed(method, tmp_path):
+    recipe = tiny(method, increments={"epochs": 1, "batch_size": 64, "lr": 1e12})
+    with pytest.raises(DivergedError, match=r"outputs are not finite after epoch 1 \(phase 1"):
+        trained(tmp_path / "model", recipe)
+    assert len(Learner.open(tmp_path / "model").phases) == 1
 
 
 def test_training_leaves_the_global_generator_alone(tmp_path):

@@ -32,6 +32,11 @@ def test_a_known_name_keeps_its_label(model):
     assert learner.memory.counts() == [4] * 5
 
 
+def test_lwf_takes_more_images_of_a_known_class_beside_new_ones(tmp_path):
+    learner = trained(tmp_path / "model", tiny("lwf", memory_per_class=0), [TASKS[0], toy_images([1, 4, 5])])
+    assert learner.scores(PROBE.pixels.numpy()[..., ::-1])["cnn"].isfinite().all()
+
+
 def test_a_commit_leaves_only_json_and_the_safetensors_that_it_names(model):
     (model / "tensors" / ".left.by.a.kill.partial").write_bytes(b"x")
     Learner.open(model).learn(TASKS[1])

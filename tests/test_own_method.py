@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support import TASKS, UNCACHED, differences, tiny, trained, trained_with_stops
 
-from cafeboost import InputError
+from cafeboost import InputError, Recipe
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "relations.py"
 WITH_STATE = """
@@ -60,6 +60,18 @@ def test_editing_the_file_is_a_new_base_phase(gated, tmp_path):
     assert not from_cache("c")
 
 
+def test_code_that_was_loaded_before_an_edit_is_not_cached_as_the_edited_code(gated, tmp_path):
+    before = tiny(str(gated))
+    gated.write_text(WITH_STATE.replace("0.01", "0.02"))
+    trained(tmp_path / "a", before, TASKS[:1])
+    assert not trained(tmp_path / "b", tiny(str(gated)), TASKS[:1]).phases[0]["from_cache"]
+
+
+def test_a_setting_whose_value_is_the_word_none_reads_back(gated):
+    gated.write_text(WITH_STATE.replace('name = "gated"', 'name = "gated"\n    norm: str = "none"'))
+    assert Recipe.from_json(tiny(str(gated)).to_json()).base.norm == "none"
+
+
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
@@ -69,6 +81,9 @@ def test_editing_the_file_is_a_new_base_phase(gated, tmp_path):
         ('"gated"', '"My Method"', "lower-case"),
         ("return plan.with_term", "plan.with_term", "must return a Plan"),
         ('with_term("main"', 'with_term("mian"', "did you mean 'main'"),
+        ('with_term("main", "shrink", Shrink())', 'add(cb.Stage("x", "balance", criterion=Shrink()))', "never train"),
+        ('with_term("main", "shrink", Shrink())', 'add(cb.Stage("x", "balanse"))', "did you mean 'balance'"),
+        ('name = "gated"', 'name = "gated"\n    rates: dict = {}', "is a dictionary"),
         ("import nn", "import", "SyntaxError"),
     ],
 )

@@ -10,7 +10,11 @@ from cafeboost.method import Base
 from cafeboost.settings import Settings, flatten, parse_assignment, read_config
 
 STACKS = {name: name if issubclass(cls, Base) else f"lucir+{name}" for name, cls in registry.BUILT_IN.items()}
-NEEDS = {"icarl.outputs": {"icarl.form": "sigmoid"}, "mer.fit.lr": {"mer.learn": True}}
+NEEDS = {
+    "icarl.outputs": {"icarl.form": "sigmoid"},
+    "mer.fit.lr": {"mer.learn": True},
+    "mer.augment": {"mer.learn": True},
+}
 UNUSUAL = {"cafeboost.width": [32], "bic.held_out": [0.5], "lucir.negatives": [1], "mer.beta": [0.5]}
 
 
@@ -101,6 +105,10 @@ def test_every_add_on_changes_the_predictions(stack, tmp_path):
         ("lucir+mer", {"mer.fit.lr": 0.1}, "mer.learn is false"),
         ("lucir+mer", {"mer.learn": True, "memory_per_class": 0}, "there are none"),
         ("icarl+dce", {"icarl.form": "sigmoid", "dce.blend": "probabilities"}, "dce.blend=logits"),
+        ("lucir+mer", {"readouts": ["nme"]}, "only the 'cnn' read-out"),
+        ("lucir", {"lucir.ranking": 0, "lucir.margin": 0.1}, "lucir.ranking is 0"),
+        ("podnet", {"podnet.finetune.epochs": 0, "podnet.finetune.lr": 0.1}, "there are no epochs"),
+        ("lucir", {"mean": [120, 120, 120]}, "less than or equal to 1"),
         ("finetune", {"memory_per_class": 5}, "keeps no exemplars"),
         ("joint", {"memory_per_class": 5}, "keeps every image"),
     ],
@@ -148,6 +156,31 @@ def test_presets_hold_no_misspelt_key(preset):
 def test_published_settings(preset, method, expected):
     values = flatten(Recipe(method, preset=preset).to_json())
     assert {key: values[key] for key in expected} == expected
+
+
+@pytest.mark.parametrize("preset", ["cpu", "paper"])
+@pytest.mark.parametrize(
+    ("base", "settings"),
+    [
+        ("finetune", {}),
+        *(("lucir", {key: 0}) for key in ("memory_per_class", "memory_total")),
+        ("lucir", {"memory_per_class": None}),
+    ],
+)
+def test_every_way_to_have_no_exemplars_slows_cafeboosts_backbone(preset, base, settings):
+    assert Recipe(f"{base}+cafeboost", preset=preset, **settings).methods[1].backbone_rate == 0.01
+
+
+@pytest.mark.parametrize("preset", ["cpu", "paper"])
+def test_the_slow_backbone_control_has_cafeboosts_rates(preset):
+    full, control = (
+        Recipe("lucir+cafeboost", preset=preset, cafeboost={"control": c}) for c in (None, "slow-backbone")
+    )
+    assert (full.general, full.methods[1].backbone_rate) == (control.general, control.methods[1].backbone_rate)
+
+
+def test_mer_is_judged_by_the_read_out_that_it_changes():
+    assert (Recipe("icarl").headline, Recipe("icarl+mer").headline) == ("nme", "cnn")
 
 
 def test_one_key_of_a_section_leaves_the_rest_as_the_method_has_them():

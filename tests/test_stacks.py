@@ -70,6 +70,7 @@ def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
 @pytest.mark.parametrize("stack", EVERY_METHOD)
 def test_a_single_new_class_is_really_learned(stack, tmp_path):
     settings = {"bic": {"fit": {"epochs": 200}}} if stack == "bic" else {}
+    settings["preset"] = "demo"  # the one that is made for one class a step
     learner = trained(tmp_path / "model", tiny(stack, epochs=25, **settings), [toy_images(range(4), 16)])
     for label in (4, 5):
         learner.learn(toy_images([label], 16))

@@ -10,9 +10,11 @@ if TYPE_CHECKING:
     from cafeboost.errors import InputError
     from cafeboost.learner import Learner
     from cafeboost.method import AddOn, Base
+    from cafeboost.net.heads import Head
     from cafeboost.net.net import Calibrator, Neck
     from cafeboost.recipe import Recipe
-    from cafeboost.stage import Loss, Plan, Stage, Step, Task
+    from cafeboost.schedule import Schedule
+    from cafeboost.stage import Loss, Plan, Stage, Step, Task, Watcher
 
 __version__ = "0.1.0"
 __all__ = [
@@ -20,6 +22,7 @@ __all__ = [
     "Base",
     "Calibrator",
     "Compute",
+    "Head",
     "Images",
     "InputError",
     "Learner",
@@ -27,9 +30,11 @@ __all__ = [
     "Neck",
     "Plan",
     "Recipe",
+    "Schedule",
     "Stage",
     "Step",
     "Task",
+    "Watcher",
     "run",
 ]
 
@@ -41,8 +46,10 @@ _HOMES = {
     "InputError": "errors",
     "Learner": "learner",
     "Recipe": "recipe",
+    "Schedule": "schedule",
+    "Head": "net.heads",
     **dict.fromkeys(["AddOn", "Base"], "method"),
-    **dict.fromkeys(["Loss", "Plan", "Stage", "Step", "Task"], "stage"),
+    **dict.fromkeys(["Loss", "Plan", "Stage", "Step", "Task", "Watcher"], "stage"),
     **dict.fromkeys(["Calibrator", "Neck"], "net.net"),
 }
 

@@ -32,3 +32,8 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     nearest = same_ending[:2] or get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean {' or '.join(map(repr, nearest))}?" if nearest else f"choose from {', '.join(names)}"
     return InputError(f"unknown {kind} {name!r}; {hint}")
+
+
+def printable(text: str) -> str:
+    """One line, with no control character that a terminal would obey."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

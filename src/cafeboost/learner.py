@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ from cafeboost.engine.workspace import Workspace
 from cafeboost.errors import InputError, unknown
 from cafeboost.net.net import Net
 from cafeboost.progress import Progress
+from cafeboost.readouts.readout import Readout
 from cafeboost.recipe import Recipe
 from cafeboost.seeding import seeded
 from cafeboost.stage import Task
@@ -38,7 +40,7 @@ class Learner:
         self.phases: list[dict[str, Any]] = []  # of each: the classes that it added, and its images by class
         self.image_shape: tuple[int, ...] = ()
         self.net: Net | None = None
-        self.readouts = nn.ModuleDict()
+        self.readouts: dict[str, Readout] = {}
         self.memory: Images | None = None
         self._folder = _model_folder(self.path)
 
@@ -90,29 +92,16 @@ class Learner:
         with self._folder.locked():
             if self._folder.read(_RECORD)["phases"] != self.phases:
                 raise InputError(f"{self.path} has changed since it was opened; open it again")
-            # A copy is trained, so that this learner is as it was if training fails.
-            net = copy.deepcopy(self.net) if self.net else self._first_net(images)
-            self._grow(net, task)
-            self.runtime.place(net)
-            work = Workspace(
-                net,
-                self.net,
-                task,
-                images=images.relabelled(classes),
-                memory=self.memory,
-                past=past.relabelled(classes) if past else None,
-                augment=self.recipe.general.augment,
-                seed=self.recipe.general.seed,
-                runtime=self.runtime,
-                progress=progress or Progress(),
-            )
-            cached = perform(plan, work, checkpoint.Checkpoints(self._folder, work, classes))
-            readouts = self._blank_readouts(net, task)
+            past = past.relabelled(classes) if past else None
+            work = self._workspace(task, images.relabelled(classes), past, progress or Progress())
+            checkpoints = checkpoint.Checkpoints(self._folder, work, classes)
+            perform(plan, work, checkpoints)
+            readouts = self._blank_readouts(work.net, task)
             for readout in readouts.values():
                 readout.fit(work)
             memory = Images(work.pixels[work.kept].cpu(), work.labels[work.kept].cpu(), classes)
-            phases = [*self.phases, {"classes": new, "images": counts, "from_cache": cached}]
-            self._commit(net, readouts, memory, phases, images.shape)
+            phases = [*self.phases, {"classes": new, "images": counts, "from_cache": checkpoints.from_cache}]
+            self._commit(work.net, readouts, memory, phases, images.shape)
 
     def predict(self, pixels: ArrayLike, readout: str | None = None) -> list[str]:
         """The class name of each uint8 image (count x height x width x channels), by the headline read-out."""
@@ -125,7 +114,7 @@ class Learner:
         """Every read-out's scores (images x classes), from one pass of the network."""
         if not self.net:
             raise InputError(f"{self.path} has learned nothing yet")
-        batch = torch.as_tensor(pixels)
+        batch = pixels if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements="CW"))
         batch = batch[..., None] if batch.ndim == 3 and self.image_shape[2] == 1 else batch
         if batch.dtype != torch.uint8 or batch.ndim != 4 or not len(batch):
             raise InputError(
@@ -140,6 +129,24 @@ class Learner:
         if self.image_shape and shape != self.image_shape:
             raise InputError(f"the model takes images of shape {self.image_shape}, not {shape}")
         self.recipe.check_images(shape)
+
+    def _workspace(self, task: Task, images: Images, past: Images | None, progress: Progress) -> Workspace:
+        # A copy is trained, so that this learner is as it was if training fails.
+        net = copy.deepcopy(self.net) if self.net else self._first_net(images)
+        self._grow(net, task)
+        self.runtime.place(net)
+        return Workspace(
+            net,
+            self.net,
+            task,
+            images=images,
+            memory=self.memory,
+            past=past,
+            augment=self.recipe.general.augment,
+            seed=self.recipe.general.seed,
+            runtime=self.runtime,
+            progress=progress,
+        )
 
     def _blank_net(self, channels: int) -> Net:
         with seeded(self.recipe.general.seed, "backbone"):
@@ -159,29 +166,29 @@ class Learner:
             with seeded(self.recipe.general.seed, task.index, "grow", method.name):
                 method.grow(net, task)
 
-    def _blank_readouts(self, net: Net, task: Task) -> nn.ModuleDict:
-        readouts = {name: registry.READOUTS[name](task.classes, net.head.width) for name in self.recipe.readouts}
-        return nn.ModuleDict(readouts).to(self.runtime.device)
+    def _blank_readouts(self, net: Net, task: Task) -> dict[str, Readout]:
+        sizes, device = (task.classes, net.head.width), self.runtime.device
+        return {name: registry.READOUTS[name](*sizes).to(device) for name in self.recipe.readouts}
 
     def _commit(
-        self, net: Net, readouts: nn.ModuleDict, memory: Images, phases: list[dict[str, Any]], shape: tuple[int, ...]
+        self,
+        net: Net,
+        readouts: dict[str, Readout],
+        memory: Images,
+        phases: list[dict[str, Any]],
+        shape: tuple[int, ...],
     ) -> None:
         state = net.state_dict()
         parts = {
             # Apart from the rest, so that a backbone that did not change keeps its file.
             "backbone": {name: tensor for name, tensor in state.items() if name.startswith("backbone.")},
             "net": {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")},
-            "readouts": readouts.state_dict(),
+            "readouts": nn.ModuleDict(readouts).state_dict(),
             "memory": {"pixels": memory.pixels, "labels": memory.labels},
         }
         self._folder.write(_RECORD, {"recipe": self.recipe.to_json(), "image_shape": shape, "phases": phases}, parts)
-        self.net, self.readouts, self.memory, self.phases, self.image_shape = (
-            net.eval(),
-            readouts,
-            memory,
-            phases,
-            shape,
-        )
+        self.net, self.readouts, self.memory = net.eval(), readouts, memory
+        self.phases, self.image_shape = phases, shape
         self._folder.remove(checkpoint.RECORD)
 
     def _load(self, stored: dict[str, Any]) -> None:
@@ -195,7 +202,7 @@ class Learner:
         net.load_state_dict(parts["backbone"] | parts["net"])
         self.runtime.place(net)
         self.net, self.readouts = net.eval(), self._blank_readouts(net, task)
-        self.readouts.load_state_dict(parts["readouts"])
+        nn.ModuleDict(self.readouts).load_state_dict(parts["readouts"])
         self.memory = Images(parts["memory"]["pixels"], parts["memory"]["labels"], self.classes)
 
 

@@ -47,6 +47,7 @@ class AddOn(Method):
 
     # Add-ons apply in this order, then by name, so that `a+b` is `b+a`.
     rank: ClassVar[int] = 50
+    only_readout: ClassVar[str | None] = None  # if it changes just one read-out, that becomes the headline
 
     def need_forgetting(self, task: Task) -> None:
         if task.exemplars is None:

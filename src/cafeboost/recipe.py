@@ -10,13 +10,14 @@ from cafeboost.actions.herding import Herd, Variant
 from cafeboost.data.augment import Augment
 from cafeboost.errors import InputError, unknown
 from cafeboost.losses.classification import CrossEntropy
-from cafeboost.method import Base, Method
-from cafeboost.schedule import Schedule
+from cafeboost.method import AddOn, Base, Method
+from cafeboost.schedule import Schedule, Share
 from cafeboost.settings import Flat, Settings, flatten, nest
 from cafeboost.stage import Plan, Stage, Task
 
 # Sections that belong to a run and not to its recipe.
 RUN_SECTIONS = ("protocol", "compute")
+_ALTERNATIVES = (("memory_per_class", "memory_total"), ("protocol.order", "protocol.class_order"))
 
 
 class General(Settings):
@@ -34,7 +35,7 @@ class General(Settings):
     """`repeat` lets a chosen image win again (LUCIR's code); `mask` does not (FACIL's)."""
     readouts: tuple[str, ...] = Field(default=("cnn", "nme", "ame"), min_length=1)
     """Which to fit and score; `nme` is left out when there are no exemplars."""
-    mean: tuple[float, ...] | None = None
+    mean: tuple[Share, ...] | None = None
     """Of each channel, on a scale of 0 to 1; by default measured on the base phase's images."""
     std: tuple[PositiveFloat, ...] | None = None
     """Of each channel, likewise."""
@@ -63,7 +64,7 @@ class Recipe:
     def __init__(self, /, method: str | None = None, *, preset: str = presets.DEFAULT, **settings: Any) -> None:
         given = expand_shorthand(flatten(settings))
         stack = registry.parse_stack(method or presets.preset_values(preset)["method"])
-        defaults = presets.preset_values(preset, [each.name for each in stack], _budget_for_rules(given))
+        defaults = presets.preset_values(preset, [each.name for each in stack], _budget_for_rules(given, stack[0]))
         if extra := defaults.pop("add_on", None):
             stack = registry.with_add_on(stack, extra)
         _check_names(given, stack)
@@ -112,8 +113,9 @@ class Recipe:
 
     @property
     def headline(self) -> str:
-        """The read-out that the base method is published with, or else the first."""
-        return self.base.headline if self.base.headline in self.readouts else self.readouts[0]
+        """The read-out that an add-on acts on alone, or the one that the base is published with, or the first."""
+        choices = [*self._needed_readouts().values(), self.base.headline, self.readouts[0]]
+        return next(name for name in choices if name in self.readouts)
 
     def tasks(self, class_counts: Sequence[int]) -> Iterator[Task]:
         """One task for each phase, from the number of classes that it adds."""
@@ -149,6 +151,9 @@ class Recipe:
         if (crop := self.general.augment.crop) and crop > min(height, width):
             raise InputError(f"augment.crop={crop} does not fit images of {height} x {width} pixels")
 
+    def _needed_readouts(self) -> dict[str, str]:
+        return {each.name: each.only_readout for each in self.methods if isinstance(each, AddOn) and each.only_readout}
+
     def _share(self, classes: int) -> int | None:
         if self.base.keeps != "exemplars":
             return None if self.base.keeps == "everything" else 0
@@ -169,6 +174,9 @@ class Recipe:
                 raise unknown("read-out", name, registry.READOUTS)
         if not self.readouts:
             raise InputError("the only read-out asked for needs exemplars, and there are none")
+        for method_name, name in self._needed_readouts().items():
+            if name not in self.readouts:
+                raise InputError(f"{method_name} changes only the {name!r} read-out, which `readouts` leaves out")
         self.plan(Task(0, 0, 2, self._share(1)))
 
     def _ignored(self) -> dict[str, str]:
@@ -194,17 +202,20 @@ def expand_shorthand(values: Flat) -> Flat:
 
 
 def overlay(lower: Flat, upper: Flat) -> Flat:
-    """`upper` wins, and a memory budget of either kind in it replaces both kinds below."""
-    budgets = ("memory_per_class", "memory_total")
-    if any(upper.get(key) is not None for key in budgets):
-        lower = {key: value for key, value in lower.items() if key not in budgets}
+    """`upper` wins, also over a setting below that is an alternative to one of its own."""
+    for group in _ALTERNATIVES:
+        if any(upper.get(key) is not None for key in group):
+            lower = {key: value for key, value in lower.items() if key not in group}
     return expand_shorthand(lower) | expand_shorthand(upper)
 
 
-def _budget_for_rules(given: Flat) -> Flat:
-    """Preset rules ask whether memory_per_class is 0; a total budget answers for it."""
-    total = given.get("memory_total")
-    return given if total is None else given | {"memory_per_class": total}
+def _budget_for_rules(given: Flat, base: type[Method]) -> Flat:
+    """Preset rules ask whether memory_per_class is 0, which must be so however the exemplars come to be none."""
+    if getattr(base, "keeps", None) == "nothing":
+        return given | {"memory_per_class": 0}
+    if "memory_per_class" in given or given.get("memory_total") is not None:
+        return given | {"memory_per_class": given.get("memory_per_class") or given.get("memory_total") or 0}
+    return given
 
 
 def _keys(stack: Sequence[type[Method]]) -> list[str]:

@@ -1,13 +1,11 @@
 """The one table from names to classes: methods, backbones and read-outs."""
 
-import hashlib
-import importlib.util
-import inspect
 import re
 import sys
 import traceback
 from importlib.metadata import entry_points
 from pathlib import Path
+from types import ModuleType
 
 from cafeboost.errors import InputError, unknown
 from cafeboost.method import DEFINED, AddOn, Base, Method
@@ -29,6 +27,7 @@ from cafeboost.net.backbone import Backbone
 from cafeboost.net.resnet import DESIGNS, ResNet
 from cafeboost.readouts.means import AllMeans, ExemplarMeans
 from cafeboost.readouts.readout import Logits, Readout
+from cafeboost.source_code import LOADED_PREFIX, class_digest, content_digest
 
 ENTRY_POINT_GROUP = "cafeboost.methods"
 ALIASES = {"dde": ("dce", "mer")}
@@ -69,19 +68,18 @@ def load_method(path: Path) -> type[Method]:
     """Run a Python file and return the one method that it defines."""
     if not path.is_file():
         raise InputError(f"there is no method file {path}")
-    module_name = "cafeboost_method_" + hashlib.sha256(bytes(path.resolve())).hexdigest()[:12]
-    spec = importlib.util.spec_from_file_location(module_name, path.resolve())
-    assert spec
-    module = sys.modules[module_name] = importlib.util.module_from_spec(spec)
+    content, file = path.read_bytes(), str(path.resolve())
+    module = ModuleType(LOADED_PREFIX + content_digest(content))
+    module.__file__ = file
+    sys.modules[module.__name__] = module
     known = len(DEFINED)
     try:
-        # Compiled from the source each time: cached bytecode misses an edit of the same length within a second.
-        exec(compile(path.read_bytes(), str(path.resolve()), "exec", dont_inherit=True), vars(module))
+        exec(compile(content, file, "exec", dont_inherit=True), vars(module))
     except Exception as error:
-        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == spec.origin]
+        lines = [each.lineno for each in traceback.extract_tb(error.__traceback__) if each.filename == file]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise InputError(f"{where}: {type(error).__name__}: {error}") from error
-    found = [method for method in DEFINED[known:] if method.__module__ == module_name]
+    found = [method for method in DEFINED[known:] if method.__module__ == module.__name__]
     if len(found) != 1:
         raise InputError(f"{path} must define exactly one Base or AddOn that has a `name`; it defines {len(found)}")
     return _checked(found[0])
@@ -117,12 +115,7 @@ def _ordered(stack: list[type[Method]]) -> tuple[type[Method], ...]:
 
 def source_digest(method: type[Method]) -> str | None:
     """Identifies the code of a method from outside the package, if it has a file."""
-    if method in BUILT_IN.values():
-        return None
-    try:
-        return hashlib.sha256(Path(inspect.getfile(method)).read_bytes()).hexdigest()[:16]
-    except (OSError, TypeError):
-        return None
+    return None if method in BUILT_IN.values() else class_digest(method)
 
 
 def _checked(method: type[Method]) -> type[Method]:
@@ -130,4 +123,7 @@ def _checked(method: type[Method]) -> type[Method]:
         raise InputError(f"the name {method.name!r} belongs to a built-in method; choose another")
     if not re.fullmatch(r"[a-z][a-z0-9_-]*", method.name):
         raise InputError(f"a method's name is lower-case letters, digits, '-' and '_', unlike {method.name!r}")
+    for name, field in method.model_fields.items():
+        if isinstance(field.get_default(call_default_factory=True), dict):
+            raise InputError(f"{method.name}.{name} is a dictionary, whose keys cannot be checked; give each a field")
     return method

@@ -62,6 +62,8 @@ class Schedule(Settings):
 
     def inactive(self) -> dict[str, str]:
         reasons: dict[str, str] = {}
+        if not self.epochs:
+            return {name: "there are no epochs" for name in Schedule.model_fields if name != "epochs"}
         if self.decay != "step":
             reasons |= dict.fromkeys(["milestones", "drop"], f"the decay is {self.decay!r}, not 'step'")
         if self.optimizer != "sgd":

@@ -4,7 +4,8 @@ import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Self
+from types import NoneType
+from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -34,6 +35,9 @@ class Settings(BaseModel):
         """Build from the dotted keys that start with `prefix`."""
         valid = cls.described(prefix)
         own = {key: value for key, value in values.items() if key.startswith(prefix)}
+        for name, field in cls.model_fields.items():
+            if own.get(prefix + name, "") is None and NoneType not in get_args(field.annotation):
+                own[prefix + name] = "none"  # for this setting it is just a word
         for key in own:
             if key not in valid:
                 raise unknown("setting", key, valid)
@@ -49,8 +53,8 @@ class Settings(BaseModel):
             key = prefix + ".".join(part for part in first["loc"] if isinstance(part, str))
             key = next((known for known in valid if f"{key}.".startswith(f"{known}.")), key)
             reason = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
-            if key in values:
-                raise InputError(f"{key} cannot be {values[key]!r}: {reason}") from None
+            if key in own:
+                raise InputError(f"{key} cannot be {own[key]!r}: {reason}") from None
             raise InputError(f"{key.rstrip('.')}: {reason}".removeprefix(": ")) from None
 
     def dotted(self, prefix: str = "") -> Flat:

@@ -141,6 +141,12 @@ class Stage:
     terms: Mapping[str, Loss] = field(default_factory=dict)  # added to the criterion, named by role
     watch: tuple[Watcher, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.slot not in get_args(Slot):
+            raise unknown("slot", self.slot, get_args(Slot))
+        if self.losses and "epochs" not in self.schedule.model_fields_set:
+            raise InputError(f"stage {self.name!r} has a loss but no schedule with epochs, so it would never train")
+
     @property
     def losses(self) -> dict[str, Loss]:
         return ({"classification": self.criterion} if self.criterion else {}) | dict(self.terms)

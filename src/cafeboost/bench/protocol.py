@@ -23,7 +23,7 @@ class Protocol(Settings):
     """Equal increments after the base phase."""
     order: int = Field(default=1, ge=1, le=10_000)
     """Which of the successive permutations from NumPy's `RandomState(1993)` orders the classes."""
-    class_order: tuple[NonNegativeInt, ...] | None = None
+    class_order: tuple[NonNegativeInt, ...] | None = Field(default=None, min_length=1)
     """Instead, the data set's labels in learning order."""
     validation: float = Field(default=0.0, ge=0, lt=1)
     """Above 0, hold out this share of each class's training images and score on them, not on the test set."""
@@ -95,7 +95,10 @@ def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
     names = dataset.train.names
     order = protocol.class_order or class_order(len(names), protocol.order)
     if sorted(order) != list(range(len(names))):
-        raise InputError(f"protocol.class_order must hold each of the data's labels, 0 to {len(names) - 1}, once")
+        raise InputError(
+            f"protocol.class_order, which a preset may have set, must hold each label, 0 to {len(names) - 1}, once; "
+            "--order replaces it"
+        )
     sizes = phase_sizes(len(names), protocol.base, protocol.steps)
     train, test = (
         _hold_out(dataset.train, protocol.validation) if protocol.validation else (dataset.train, dataset.test)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cafeboost.bench.metrics import Metrics
+from cafeboost.errors import printable
 from cafeboost.files import replacing, write_atomically
 from cafeboost.registry import READOUTS
 from cafeboost.store.folder import FORMAT
@@ -64,7 +65,7 @@ class Result:
                 linewidth=2.4 if name == self.headline else 1.2,
                 label=f"{self.label(name)}: {metrics.average_incremental_accuracy:.2f} on average",
             )
-        axes.set_title(f"{self.recipe['method']} on {self.data['name']}", parse_math=False)
+        axes.set_title(printable(f"{self.recipe['method']} on {self.data['name']}"), parse_math=False)
         axes.set(xlabel="classes learned", ylabel=f"{self.data['scored_on']} accuracy (%)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.spines[["top", "right"]].set_visible(False)

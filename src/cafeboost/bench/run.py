@@ -19,7 +19,7 @@ from cafeboost.engine.runtime import Compute, Runtime
 from cafeboost.errors import InputError
 from cafeboost.learner import Learner, is_model
 from cafeboost.progress import Progress
-from cafeboost.recipe import Recipe
+from cafeboost.recipe import Recipe, overlay
 from cafeboost.settings import flatten
 from cafeboost.store.folder import Folder, digest_json, digest_tensors
 
@@ -57,14 +57,11 @@ def run(
 
     with folder.locked():
         state = _open_state(folder, identity)
-        model, scored = folder.path / "model", state["phases"]
-        learner = (
-            Learner.open(model, compute=compute) if is_model(model) else Learner.create(model, recipe, compute=compute)
-        )
-        if len(learner.phases) - len(scored) not in (0, 1) and len(scored) < len(scenario.sizes):
-            raise InputError(f"{model} is not the model that this run left; choose another folder")
+        scored = state["phases"]
         if len(scored) == len(scenario.sizes):
             progress.note(f"{folder.path} already holds this run, finished")
+        else:
+            learner = _open_learner(folder.path / "model", recipe, compute, len(scored))
         for phase in range(len(scored), len(scenario.sizes)):
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
             if len(learner.phases) == phase:  # or else it was committed, but not yet scored
@@ -84,9 +81,7 @@ def run(
 
 def resolve_protocol(recipe: Recipe, settings: Mapping[str, Any]) -> Protocol:
     given, defaults = flatten(settings, "protocol."), presets.preset_values(recipe.preset)
-    if "protocol.order" in given:
-        defaults.pop("protocol.class_order", None)
-    protocol = Protocol.parse(defaults | given, "protocol.")
+    protocol = Protocol.parse(overlay(defaults, given), "protocol.")
     for name, reason in protocol.inactive().items():
         if f"protocol.{name}" in given:
             raise InputError(f"protocol.{name} would have no effect: {reason}")
@@ -139,6 +134,15 @@ def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
     if difference := _difference(state, identity):
         raise InputError(f"{folder.path} holds a run with {difference}; choose another folder, or delete that one")
     return state
+
+
+def _open_learner(path: Path, recipe: Recipe, compute: Compute, phases_scored: int) -> Learner:
+    if not phases_scored and not is_model(path):
+        return Learner.create(path, recipe, compute=compute)
+    learner = Learner.open(path, compute=compute)
+    if len(learner.phases) - phases_scored not in (0, 1):
+        raise InputError(f"{path} is not the model that this run left; choose another folder")
+    return learner
 
 
 def _difference(there: Mapping[str, Any], here: Mapping[str, Any]) -> str | None:

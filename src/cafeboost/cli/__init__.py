@@ -8,8 +8,7 @@ import typer
 from cafeboost import __version__
 from cafeboost.cli.listing import list_things
 from cafeboost.cli.run import run
-from cafeboost.cli.text import printable
-from cafeboost.errors import CafeboostError
+from cafeboost.errors import CafeboostError, printable
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)

@@ -9,7 +9,8 @@ from rich import progress as bars
 from rich.table import Table
 
 from cafeboost.bench.result import Result
-from cafeboost.cli.text import plain_console, printable
+from cafeboost.cli.text import plain_console
+from cafeboost.errors import printable
 from cafeboost.progress import Progress
 
 _SECONDS_BETWEEN_LINES = 2.0

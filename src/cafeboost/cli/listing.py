@@ -67,7 +67,8 @@ def _settings(method: str | None, preset: str) -> Iterable[tuple[str, str, str]]
 def _print(title: str, rows: Iterable[tuple[str, ...]]) -> None:
     from rich.table import Column, Table
 
-    from cafeboost.cli.text import plain_console, printable
+    from cafeboost.cli.text import plain_console
+    from cafeboost.errors import printable
 
     table = Table(Column(no_wrap=True, style="bold"), box=None, show_header=False, padding=(0, 0, 0, 2))
     for row in rows:

@@ -6,11 +6,6 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 
-def printable(text: str) -> str:
-    """One line, with no control character that a terminal would obey."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-
-
 def plain_console(stderr: bool = False) -> "Console":
     """A console that never reads text as markup."""
     from rich.console import Console

@@ -1,11 +1,8 @@
 """Trained base phases, found by what went into them and never by a method's name."""
 
 import dataclasses
-import hashlib
-import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +14,7 @@ from cafeboost.engine.workspace import Workspace
 from cafeboost.errors import DamagedError, InputError
 from cafeboost.files import cache_root
 from cafeboost.settings import Settings
+from cafeboost.source_code import class_digest, file_digest
 from cafeboost.store.folder import Folder, digest_json, digest_tensors
 
 _RECORD = "weights"
@@ -33,6 +31,8 @@ class Entry:
 
     def __init__(self, work: Workspace, folder: Folder | None) -> None:
         self._work, self._folder = work, folder
+        self.key = folder.path.name if folder else ""
+        self._idle = _idle_digest(work)
 
     def load(self) -> bool:
         if not (self._folder and self._folder.has(_RECORD)):
@@ -46,7 +46,8 @@ class Entry:
         return True
 
     def store(self) -> None:
-        if self._folder:
+        # An entry holds only the modules that were on, so it would lose whatever the stage wrote to the others.
+        if self._folder and _idle_digest(self._work) == self._idle:
             try:
                 self._folder.write(_RECORD, {}, {"net": _active_state(self._work)})
             except OSError as error:
@@ -76,10 +77,16 @@ def _active_state(work: Workspace) -> dict[str, Tensor]:
     return {name: tensor for name, tensor in work.net.state_dict().items() if not name.startswith(idle)}
 
 
+def _idle_digest(work: Workspace) -> str:
+    idle = work.idle_modules()
+    return digest_tensors({name: tensor for name, tensor in work.net.state_dict().items() if name.startswith(idle)})
+
+
 def _key(work: Workspace) -> str:
     stage, runtime, idle = work.stage, work.runtime, work.idle_modules()
     steps = stage.schedule.epochs * len(batch_sizes(len(work.labels), stage.schedule.batch_size))
     modules = {name: module for name, module in work.net.named_modules() if not f"{name}.".startswith(idle)}
+    code = [path for pattern in _TRAINING_CODE for path in sorted(_PACKAGE.glob(pattern))]
     return digest_json(
         {
             "stage": _describe(dataclasses.replace(stage, without=frozenset())),
@@ -89,7 +96,7 @@ def _key(work: Workspace) -> str:
             "augment": _describe(work.augment),
             "seed": work.seed,
             "runtime": [runtime.device.type, runtime.precision, runtime.compiles(steps), torch.__version__],
-            "code": [_file_digest(path) for pattern in _TRAINING_CODE for path in sorted(_PACKAGE.glob(pattern))],
+            "code": [_known(file_digest(path), path.name) for path in code],
         }
     )
 
@@ -121,17 +128,11 @@ def _describe(value: Any) -> Any:
 
 def _class_digests(cls: type) -> list[str]:
     library = ("builtins", "torch", "pydantic")
-    try:
-        files = [inspect.getfile(each) for each in cls.__mro__ if each.__module__.split(".")[0] not in library]
-        return [_file_digest(Path(file)) for file in files]
-    except (OSError, TypeError):
-        raise _OpaqueError(f"the source of {cls.__qualname__} cannot be read") from None
+    own = [each for each in cls.__mro__ if each.__module__.split(".")[0] not in library]
+    return [_known(class_digest(each), each.__qualname__) for each in own]
 
 
-def _file_digest(path: Path) -> str:
-    return _content_digest(path, path.stat().st_mtime_ns)
-
-
-@cache
-def _content_digest(path: Path, _modified: int) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+def _known(digest: str | None, name: str) -> str:
+    if digest is None:
+        raise _OpaqueError(f"the source of {name} cannot be read, or has changed since it was loaded")
+    return digest

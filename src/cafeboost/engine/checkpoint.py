@@ -29,6 +29,8 @@ class Checkpoints:
         self._folder, self._work = folder, work
         self._identity = {"task": work.task.index, "classes": list(classes), "pool": work.digest}
         self._next_save = 0.0
+        self.cache_key = ""  # under which all of the first stage so far was trained
+        self.from_cache = False
 
     def restore(self) -> Cursor:
         """Put the workspace back as the last checkpoint left it, and say where to go on."""
@@ -48,6 +50,9 @@ class Checkpoints:
                 f"{folder.path} has an unfinished update on other images; repeat that one, "
                 f"or delete {folder.file(RECORD)} to give it up"
             )
+        # After a change of device, precision or code, the weights belong under neither key.
+        self.cache_key = self.cache_key if stored["cache_key"] == self.cache_key else ""
+        self.from_cache = stored["from_cache"]
         work.net.load_state_dict(parts["net"])
         work.kept = parts["rows"]["kept"].to(work.runtime.device)
         return Cursor(stored["stage"], stored["epochs_done"], parts["optimizer"], parts["notes"])
@@ -62,5 +67,6 @@ class Checkpoints:
             "notes": work.notes,
             "rows": {"kept": work.kept},
         }
-        self._folder.write(RECORD, {**self._identity, "stage": stage, "epochs_done": epochs_done}, parts)
+        origin = {"cache_key": self.cache_key, "from_cache": self.from_cache}
+        self._folder.write(RECORD, {**self._identity, **origin, "stage": stage, "epochs_done": epochs_done}, parts)
         self._next_save = started + (time.monotonic() - started) / TIME_SHARE

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 
 from cafeboost.data.augment import draw_views
+from cafeboost.engine.divergence import check_losses, check_weights
 from cafeboost.engine.feed import FeatureFeed, ImageFeed, passes_per_image
 from cafeboost.engine.graphs import Replayed
 from cafeboost.engine.optimizer import Optimizer
 from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import DivergedError
 from cafeboost.seeding import seeded
 
 # Reading a loss makes the host wait for the device, so losses are stored there and read this seldom.
@@ -42,9 +42,9 @@ def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterat
                 history[step] = update(batch)
                 work.progress.worked(cost * len(batch))
                 if (step + 1) % _STEPS_PER_CHECK == 0:
-                    _check_losses(work, history, epoch)
-        _check_losses(work, history, epoch)
-        _check_weights(work, optimizer, epoch)
+                    check_losses(work, history, epoch)
+        check_losses(work, history, epoch)
+        check_weights(work, optimizer, epoch)
         yield epoch + 1, dict(zip(stage.losses, history.mean(0).tolist(), strict=True))
 
 
@@ -79,23 +79,3 @@ def batch_sizes(count: int, size: int) -> list[int]:
     if rest == 1 and full:
         return [size] * (full - 1) + [size + 1]
     return [size] * full + [rest] * (rest > 0)
-
-
-def _check_losses(work: Workspace, history: Tensor, epoch: int) -> None:
-    faults = history.isfinite().logical_not().nonzero().tolist()
-    if faults:
-        step, term = faults[0]
-        what = f"the {list(work.stage.losses)[term]!r} loss is {history[step, term].item()} at step {step + 1} of"
-        raise _diverged(work, what, epoch)
-
-
-def _check_weights(work: Workspace, optimizer: Optimizer, epoch: int) -> None:
-    """An epoch's last update can spoil the weights while every loss so far is finite."""
-    finite = torch.stack([parameter.isfinite().all() for parameter in optimizer.parameters.values()]).tolist()
-    if not all(finite):
-        raise _diverged(work, f"{list(optimizer.parameters)[finite.index(False)]} is not finite after", epoch)
-
-
-def _diverged(work: Workspace, what: str, epoch: int) -> DivergedError:
-    where = f"epoch {epoch + 1} (phase {work.task.index}, stage {work.stage.name!r})"
-    return DivergedError(f"training diverged: {what} {where}; try a lower learning rate or loss weight")

@@ -6,6 +6,7 @@ import torch
 
 from cafeboost.engine import base_cache
 from cafeboost.engine.checkpoint import Checkpoints, Cursor
+from cafeboost.engine.divergence import check_outputs
 from cafeboost.engine.feed import passes_per_image
 from cafeboost.engine.loop import stage_rows, train
 from cafeboost.engine.optimizer import Optimizer
@@ -14,13 +15,12 @@ from cafeboost.seeding import seeded
 from cafeboost.stage import Plan, Stage
 
 
-def perform(plan: Plan, work: Workspace, checkpoints: Checkpoints) -> bool:
-    """Returns whether the first stage came from the base-phase cache."""
-    reused = False
+def perform(plan: Plan, work: Workspace, checkpoints: Checkpoints) -> None:
     shareable = work.task.index == 0 and work.runtime.compute.cache and plan.stages[0].schedule.epochs > 0
     work.enter(plan.stages[0])
     # The key covers the starting weights, so it is taken before a checkpoint replaces them.
     with base_cache.entry(work) if shareable else nullcontext(base_cache.Entry(work, None)) as entry:
+        checkpoints.cache_key = entry.key
         cursor = checkpoints.restore()
         if cursor.epochs_done:
             stage = plan.stages[cursor.stage]
@@ -30,16 +30,16 @@ def perform(plan: Plan, work: Workspace, checkpoints: Checkpoints) -> bool:
         if not cursor.epochs_done and entry.load():
             work.progress.note("reusing a cached base phase")
             work.progress.skipped(passes_per_image(work.stage, False) * len(work.labels) * work.stage.schedule.epochs)
-            reused = True
+            checkpoints.from_cache = True
         elif cursor.stage == 0:
             _perform_stage(0, work, checkpoints, cursor)
-            entry.store()
+            if checkpoints.cache_key:
+                entry.store()
     for index, stage in enumerate(plan.stages):
         if index >= max(1, cursor.stage):
             work.enter(stage)
             _perform_stage(index, work, checkpoints, cursor if index == cursor.stage else Cursor())
     work.enter(Stage("finished", "calibrate"))
-    return reused
 
 
 def _perform_stage(index: int, work: Workspace, checkpoints: Checkpoints, cursor: Cursor) -> None:
@@ -58,3 +58,4 @@ def _perform_stage(index: int, work: Workspace, checkpoints: Checkpoints, cursor
     for epochs_done, losses in train(work, optimizer, cursor.epochs_done):
         checkpoints.save(index, epochs_done, optimizer)
         work.progress.epoch_ended(epochs_done, losses)
+    check_outputs(work)

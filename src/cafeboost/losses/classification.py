@@ -26,11 +26,13 @@ class Likelihood(Loss):
 
 @dataclass(frozen=True)
 class CrossEntropy(Likelihood):
-    new_only: bool = False  # leave the old classes out of the softmax
+    new_only: bool = False  # leave the old classes out of a new sample's softmax
 
     def surprise(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
-        first = task.old if self.new_only else 0
-        return F.cross_entropy(logits[:, first:], labels - first, reduction="none")
+        if self.new_only:
+            old_columns = torch.arange(logits.shape[1], device=logits.device) < task.old
+            logits = logits.masked_fill((labels >= task.old)[:, None] & old_columns, -torch.inf)
+        return F.cross_entropy(logits, labels, reduction="none")
 
 
 @dataclass(frozen=True)

@@ -19,8 +19,8 @@ class GeodesicDistillation(FeatureDistillation):
     static = False  # the SVD waits for the device
 
     def distance(self, student: Tensor, teacher: Tensor) -> Tensor:
-        if min(student.shape) < 3 or not student.isfinite().all():
-            return 0 * student.sum()  # zero, or not finite for the loop to report
+        if min(student.shape) < 3 or not (student + teacher).isfinite().all():
+            return 0 * (student + teacher).sum()  # zero, or not finite for the loop to report
         root = kernel_root(student.detach(), teacher).to(student)
         ours, theirs = student @ root, teacher @ root
         if self.form == "quadratic":

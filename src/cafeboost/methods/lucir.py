@@ -41,4 +41,6 @@ class LUCIR(Base):
         return plan
 
     def ignored(self, plan: Plan, task: Task) -> dict[str, str]:
-        return {} if task.exemplars else dict.fromkeys(["ranking", "margin", "negatives"], "there are no exemplars")
+        if not task.exemplars:
+            return dict.fromkeys(["ranking", "margin", "negatives"], "there are no exemplars")
+        return {} if self.ranking else dict.fromkeys(["margin", "negatives"], "lucir.ranking is 0")

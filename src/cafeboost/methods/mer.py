@@ -50,6 +50,7 @@ class MER(AddOn):
 
     name = "mer"
     rank = 60
+    only_readout = "cnn"
 
     alpha: float = 0.5
     """How much is removed."""
@@ -59,6 +60,8 @@ class MER(AddOn):
     """Of the running sum of features that gives the direction."""
     learn: bool = False
     """Fit alpha and beta on the exemplars after each increment, starting from the values above."""
+    augment: bool = False
+    """Fit on images augmented as in training, rather than on the features of plain and mirrored ones."""
     fit: Schedule = Schedule(epochs=20, optimizer="adam", lr=0.002, weight_decay=0.0, decay="step", milestones=(0.5,))
 
     def grow(self, net: Net, task: Task) -> None:
@@ -85,10 +88,11 @@ class MER(AddOn):
                 rows=Exemplars(),
                 rates={"": 0.0, "calibrators.mer": 1.0},
                 freeze_statistics=True,
+                always_augment=self.augment,
                 calibrators=frozenset({self.name}).union(*(stage.calibrators for stage in plan)),
                 criterion=CrossEntropy(_FIT_WEIGHT),
             )
         )
 
     def ignored(self, plan: Plan, task: Task) -> dict[str, str]:
-        return {} if self.learn else {"fit": "mer.learn is false"}
+        return {} if self.learn else dict.fromkeys(["fit", "augment"], "mer.learn is false")

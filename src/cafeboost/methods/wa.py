@@ -19,7 +19,7 @@ class AlignWeights:
         if factor > 1:
             phase.progress.note(
                 f"wa lengthened the new classes' weights {factor:.2f} times, which favours them further; "
-                "it needs increments long enough for those weights to outgrow the old ones"
+                "it needs longer increments or a higher wa.head_rate, so that they outgrow the old ones"
             )
 
 
@@ -30,8 +30,11 @@ class WA(Base):
 
     temperature: PositiveFloat = 2.0
     """Softens both softmaxes of the distillation loss."""
+    head_rate: PositiveFloat = 1.0
+    """The head's learning rate in increments, relative to the rest. Short ones need more for new rows to grow."""
 
     def plan(self, plan: Plan, task: Task) -> Plan:
         if not task.index:
             return plan
+        plan = plan.edit("main", rates={"head": self.head_rate})
         return shared_by_class_count(plan, task, self.temperature).add(Stage("align", "calibrate", (AlignWeights(),)))

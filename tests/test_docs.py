@@ -1,0 +1,35 @@
+"""The docs say what the code and the result files say."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from cafeboost import Recipe, registry
+from cafeboost.settings import flatten
+
+ROOT = Path(__file__).parent.parent
+
+
+def test_the_tables_are_those_of_the_result_files():
+    done = subprocess.run([sys.executable, ROOT / "scripts" / "tables.py", "--check"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "results").glob("*/*.order*.json")), ids=lambda path: f"{path.parent.name}/{path.stem}"
+)
+def test_a_result_has_the_settings_that_its_preset_gives_today(path):
+    stored = flatten(json.loads(path.read_text(encoding="utf-8"))["recipe"])
+    variants = {key: stored[key] for key in ("cafeboost.control", "dce.form", "icarl.form") if key in stored}
+    assert flatten(Recipe(stored["method"], preset=stored["preset"], **variants).to_json()) == stored
+
+
+@pytest.mark.parametrize("name", registry.BUILT_IN)
+def test_every_method_has_an_entry_that_names_its_settings(name):
+    entries = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8").split("\n### ")[1:]
+    (entry,) = (each for each in entries if f"`{name}`" in each.partition("\n")[0])
+    assert [key for key in registry.BUILT_IN[name].model_fields if not re.search(rf"`{key}\b", entry)] == []
