@@ -25,7 +25,8 @@ def test_the_tables_are_those_of_the_result_files():
 def test_a_result_has_the_settings_that_its_preset_gives_today(path):
     stored = flatten(json.loads(path.read_text(encoding="utf-8"))["recipe"])
     variants = {key: stored[key] for key in ("cafeboost.control", "dce.form", "icarl.form") if key in stored}
-    assert flatten(Recipe(stored["method"], preset=stored["preset"], **variants).to_json()) == stored
+    today = flatten(Recipe(stored["method"], preset=stored["preset"], **variants).to_json())
+    assert [key for key in today | stored if today.get(key) != stored.get(key)] == []
 
 
 @pytest.mark.parametrize("name", registry.BUILT_IN)

@@ -54,6 +54,7 @@ GENERAL = {
     "increments.nesterov": False,
     "increments.weight_decay": 0.0,
     "increments.clip": 0.001,
+    "increments.clip_norm": 0.01,
     "increments.warmup": 0.5,
     "increments.decay": "cosine",
 }

@@ -104,3 +104,19 @@ def test_a_class_of_one_image(stack, tmp_path):
     assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
     if learner.memory:
         assert learner.memory.counts()[4:] == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("preset", "stack"),
+    [
+        ("paper", "lucir+cafeboost"),
+        ("paper", "icarl+cafeboost"),
+        ("paper-dde", "podnet+dde"),
+        ("paper-imagenet-sub", "podnet"),
+        ("paper-imagenet-full", "lucir+geodl"),
+    ],
+)
+def test_the_published_networks_and_augmentations_train(preset, stack, tmp_path):
+    crop = {"augment": {"crop": 10}} if "imagenet" in preset else {}
+    recipe = tiny(stack, preset, epochs=1, **crop)
+    assert trained(tmp_path / "model", recipe, TASKS[:2], UNCACHED).scores(PROBE.pixels)["cnn"].isfinite().all()

@@ -114,7 +114,7 @@ class Learner:
         """Every read-out's scores (images x classes), from one pass of the network."""
         if not self.net:
             raise InputError(f"{self.path} has learned nothing yet")
-        batch = pixels if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements="CW"))
+        batch = pixels if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
         batch = batch[..., None] if batch.ndim == 3 and self.image_shape[2] == 1 else batch
         if batch.dtype != torch.uint8 or batch.ndim != 4 or not len(batch):
             raise InputError(

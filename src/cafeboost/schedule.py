@@ -27,6 +27,8 @@ class Schedule(Settings):
     """On every trained parameter, BatchNorm's too."""
     clip: PositiveFloat | None = None
     """Clamp every element of the gradient to this size."""
+    clip_norm: PositiveFloat | None = None
+    """Scale the whole gradient down to at most this length."""
     warmup: float = Field(default=0.0, ge=0, lt=1)
     """Share of the steps over which the rate rises to its peak."""
     decay: Literal["constant", "step", "linear", "cosine", "lagged-cosine"] = "constant"

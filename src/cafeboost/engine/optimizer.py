@@ -51,6 +51,8 @@ class Optimizer:
         """Apply the gradients, then drop them."""
         if self._schedule.clip:
             nn.utils.clip_grad_value_(self.parameters.values(), self._schedule.clip)
+        if self._schedule.clip_norm:
+            nn.utils.clip_grad_norm_(self.parameters.values(), self._schedule.clip_norm)
         self._inner.step()
         self._inner.zero_grad()
 
