@@ -5,8 +5,7 @@ It goes in rounds. Each starts from the best of the round before, by average inc
 2. the increments, with six trials for every base method;
 3. the add-ons, with six trials for CafeBoost and for its control and two for the others; and four more for WA;
 4. DCE's two forms, over three class orders;
-5. WA and LwF again. Their best averages above come from hardly learning the new classes, so here a trial counts only if
-   the last phase's own classes (`newest`) reach 25%.
+5. WA with a faster head and LwF at a higher rate, because their best trials so far hardly learned the new classes.
 
 Trials that results/tuning.csv already holds are skipped.
 """
