@@ -12,6 +12,9 @@ class Progress:
     def download(self, name: str, received: int, total: int) -> None:
         """`received` of a file's `total` bytes have arrived."""
 
+    def counted(self, work: str, done: int, total: int) -> None:
+        """`done` of `total` images have been through some `work`, such as "checking photos"."""
+
     def phase_started(self, index: int, count: int, work_done: float, work_total: float) -> None:
         """A phase begins. Work is counted in forward passes of one image."""
 
