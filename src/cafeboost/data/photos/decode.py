@@ -1,0 +1,154 @@
+"""One picture file as upright 8-bit pixels, or the reason why it cannot be used."""
+
+import io
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError, features
+
+from cafeboost.data.photos import depth, kinds
+from cafeboost.data.photos.pillow_settings import MAX_MEGAPIXELS, decoding
+from cafeboost.errors import CafeboostError, InputError
+
+_END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
+_ZERO_TAIL = bytes(16)
+
+
+class UnreadableError(InputError):
+    """A picture cannot be used."""
+
+    def __init__(self, path: str, reason: str) -> None:
+        super().__init__(path, reason)
+        self.path = path
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.reason}"
+
+
+class MissingDecoderError(UnreadableError):
+    """The picture may be sound, but its format needs something that is not installed."""
+
+
+def read_image(path: str | os.PathLike[str]) -> np.ndarray:
+    """The picture in a file, upright and at full size, as height x width x 3 `uint8`."""
+    image = open_picture(path)
+    return np.array(image if image.mode == "RGB" else image.convert("RGB"))
+
+
+def open_picture(source: str | os.PathLike[str] | BinaryIO, at_least: int | None = None) -> Image.Image:
+    """The first frame: loaded, upright, over white, in mode "L" or "RGB".
+
+    With `at_least`, a JPEG is decoded at the smallest scale that leaves both sides that long.
+    """
+    if isinstance(source, str | os.PathLike):
+        with opened(source) as file:
+            return open_picture(file, at_least)
+    path = str(getattr(source, "name", "the picture"))
+    with _explained(path), decoding:
+        return _decode(path, source if source.seekable() else io.BytesIO(source.read()), at_least)
+
+
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[io.BufferedReader]:
+    """The file, with any failure to open or read it as an `UnreadableError`."""
+    # Pillow must get a file: given a path, it scrambles some turned TIFFs. Not `Path.open`, which respells the name.
+    with _explained(os.fspath(path)), open(path, "rb") as file:  # noqa: PTH123
+        yield file
+
+
+@contextmanager
+def _explained(path: str) -> Iterator[None]:
+    try:
+        yield
+    except CafeboostError:
+        raise
+    except Exception as error:  # decoders raise almost anything on damaged input
+        raise UnreadableError(path, _reason(path, error)) from error
+
+
+def _reason(path: str, error: Exception) -> str:
+    match error:
+        case FileNotFoundError():
+            return "is a link to something that does not exist" if Path(path).is_symlink() else "does not exist"
+        case IsADirectoryError():
+            return "is a folder, not a picture"
+        case UnidentifiedImageError():
+            return "cannot be read: its header is damaged, cut short or of an unsupported variety"
+        case Image.DecompressionBombError():
+            return f"has more than {MAX_MEGAPIXELS} megapixels"
+        case depth.OutOfRangeError():
+            return str(error)
+    cause = " ".join(str(getattr(error, "strerror", None) or error).split())
+    return f"cannot be read: {cause or type(error).__name__}"
+
+
+def _decode(path: str, file: BinaryIO, at_least: int | None) -> Image.Image:
+    kind = _identify(path, file)
+    _require_decoder(path, kind)
+    zero_tail = kind in _END_MARKERS and _ends_in_zeros(file)
+    image = Image.open(file, formats=[kind])
+    if zero_tail and not _has_end_marker(file, image, _END_MARKERS[kind]):
+        raise UnreadableError(path, "ends in zeros where the picture should go on, as after an interrupted copy")
+    if at_least and kind == "JPEG":  # for HEIF, `draft` would give the embedded thumbnail instead
+        image.draft(None, (at_least, at_least))
+    image.load()
+    with suppress(Exception):  # damaged EXIF must not cost a good picture
+        ImageOps.exif_transpose(image, in_place=True)
+    return depth.to_8_bits(image) if depth.is_deep(image) else _flatten(image)
+
+
+def _identify(path: str, file: BinaryIO) -> str:
+    file.seek(0)
+    head = file.read(kinds.HEAD_BYTES)
+    kind = kinds.picture_format(head)
+    # Most RAW files pass for a TIFF, whose first page is a thumbnail.
+    if kind in (None, "TIFF") and kinds.extension(path) in kinds.RAW_EXTENSIONS:
+        raise UnreadableError(path, "is a camera RAW file; export it as JPEG")
+    if kind:
+        return kind
+    if not head:
+        raise UnreadableError(path, "is empty")
+    if any(tag in head.lower() for tag in (b"<!doctype html", b"<html", b"<head")):
+        raise UnreadableError(path, "is a web page (HTML), not a picture")
+    raise UnreadableError(path, f"is not one of {', '.join(kinds.FORMATS)}")
+
+
+def _require_decoder(path: str, kind: str) -> None:
+    if kind == "AVIF" and not features.check("avif"):
+        raise MissingDecoderError(path, 'is AVIF, which needs a newer Pillow: pip install "pillow>=11.3"')
+    if kind == "HEIF":
+        try:
+            import pillow_heif
+        except ImportError:
+            raise MissingDecoderError(path, 'is HEIC, which needs a decoder: pip install "cafeboost[heic]"') from None
+        if "HEIF" not in Image.OPEN:
+            pillow_heif.register_heif_opener()
+
+
+def _ends_in_zeros(file: BinaryIO) -> bool:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - len(_ZERO_TAIL)))
+    return file.read() == _ZERO_TAIL
+
+
+def _has_end_marker(file: BinaryIO, image: Image.Image, marker: bytes) -> bool:
+    """Tells padding after a whole picture from zeros in its place, which can decode without an error."""
+    in_thumbnails = sum(segment.count(marker) for _, segment in getattr(image, "applist", ()))
+    file.seek(0)
+    return file.read().count(marker) > in_thumbnails
+
+
+def _flatten(image: Image.Image) -> Image.Image:
+    mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+    if image.has_transparency_data:
+        layer = image.convert(mode + "A")
+        image = Image.new(mode, image.size, "white")
+        image.paste(layer, mask=layer)
+    elif image.mode != mode:
+        image = image.convert(mode)
+    image.info = {}  # orientation and transparency are spent
+    return image

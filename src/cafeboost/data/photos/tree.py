@@ -1,0 +1,133 @@
+"""The pictures below a folder, found by one walk that skips litter and follows links."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from cafeboost.data.photos import kinds
+from cafeboost.data.photos.listing import nfc, plural, some
+from cafeboost.errors import InputError
+from cafeboost.progress import Progress
+
+
+@dataclass
+class Folder:
+    path: Path
+    # With entries that cannot be looked into, so that they are reported like broken pictures.
+    pictures: list[str] = field(default_factory=list)
+    folders: list["Folder"] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    unsupported: list[str] = field(default_factory=list)
+    loops: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return nfc(self.path.name)
+
+    @property
+    def filled(self) -> list["Folder"]:
+        """The sub-folders with a picture at some depth."""
+        return [folder for folder in self.folders if any(each.pictures for each in folder.walk())]
+
+    def walk(self) -> Iterator["Folder"]:
+        yield self
+        for folder in self.folders:
+            yield from folder.walk()
+
+    def all_pictures(self) -> list[str]:
+        return [picture for folder in self.walk() for picture in folder.pictures]
+
+
+def scan(path: Path, progress: Progress) -> Folder:
+    """Everything below `path`, sorted by name. There is at least one picture."""
+    try:
+        root = _scan(path, (path.resolve(),))
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read: {error.strerror}") from error
+    unsupported = _summarise([file for folder in root.walk() for file in folder.unsupported])
+    if not root.pictures and not root.filled:
+        raise InputError(f"{path}: holds no pictures" + (f", only {unsupported}" if unsupported else ""))
+    if unsupported:
+        progress.note(f"{path}: left out {unsupported}")
+    if loops := [link for folder in root.walk() for link in folder.loops]:
+        progress.note(f"did not follow {plural(len(loops), 'link')} back to an enclosing folder: {some(loops)}")
+    return root
+
+
+def has_pictures(path: Path, above: tuple[Path, ...] = ()) -> bool:
+    """Stops at the first picture."""
+    chain = (*above, path.resolve())
+    try:
+        entries = _entries(path)
+    except OSError:
+        return False
+    for entry in entries:
+        try:
+            if not entry.is_dir():
+                if _is_picture(entry):
+                    return True
+            elif not _leads_back(Path(entry), chain) and has_pictures(Path(entry), chain):
+                return True
+        except OSError:
+            continue  # `scan` reports it
+    return False
+
+
+def _scan(path: Path, chain: tuple[Path, ...]) -> Folder:
+    folder = Folder(path)
+    for entry in _entries(path):
+        try:
+            _add(folder, entry, chain)
+        except OSError:
+            if kinds.extension(entry.name) in kinds.PICTURE_EXTENSIONS or entry.is_file(follow_symlinks=False):
+                folder.pictures.append(entry.path)
+            else:  # a locked folder or a dead link, which may be a whole class
+                folder.folders.append(Folder(Path(entry), pictures=[entry.path]))
+    return folder
+
+
+def _add(folder: Folder, entry: os.DirEntry[str], chain: tuple[Path, ...]) -> None:
+    if entry.is_dir():
+        if _leads_back(path := Path(entry), chain):
+            folder.loops.append(entry.path)
+        else:
+            folder.folders.append(_scan(path, (*chain, path.resolve())))
+    elif _is_picture(entry):
+        folder.pictures.append(entry.path)
+    elif kinds.extension(entry.name) in kinds.UNSUPPORTED_EXTENSIONS:
+        folder.unsupported.append(entry.name)
+    elif kinds.extension(entry.name) in kinds.TEXT_EXTENSIONS:
+        folder.texts.append(entry.path)
+
+
+def _entries(path: Path) -> list[os.DirEntry[str]]:
+    with os.scandir(path) as entries:
+        kept = [entry for entry in entries if not kinds.is_litter(entry.name)]
+    return sorted(kept, key=lambda entry: (nfc(entry.name), entry.name))
+
+
+def _leads_back(path: Path, chain: tuple[Path, ...]) -> bool:
+    target = path.resolve()
+    return any(folder.is_relative_to(target) for folder in chain)
+
+
+def _is_picture(entry: os.DirEntry[str]) -> bool:
+    """By its extension, or by its content where the extension says nothing. Raises for a dead link."""
+    extension = kinds.extension(entry.name)
+    if extension in kinds.UNSUPPORTED_EXTENSIONS or extension in kinds.TEXT_EXTENSIONS:
+        return False
+    if not entry.is_file():
+        entry.stat()
+        return False  # a pipe or a device, where reading could wait for ever
+    if extension in kinds.PICTURE_EXTENSIONS:
+        return True
+    with Path(entry).open("rb") as file:
+        return kinds.picture_format(file.read(kinds.HEAD_BYTES)) is not None
+
+
+def _summarise(names: list[str]) -> str:
+    counts = Counter(map(kinds.extension, names)).most_common()
+    listed = ", ".join(f"{count:,} .{extension}" for extension, count in counts)
+    return f"{plural(len(names), 'file')} of a kind that is not supported ({listed})" if names else ""
