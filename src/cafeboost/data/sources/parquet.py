@@ -15,7 +15,6 @@ from cafeboost.progress import Progress
 
 SPLITS = ("train", *TEST_SPLITS)
 LABEL_COLUMNS = ("fine_label", "label", "labels")  # in order of preference
-IMAGE_FORMATS = ("PNG", "JPEG", "WEBP", "BMP", "GIF", "TIFF")  # not all of Pillow's: EPS would run Ghostscript
 SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d+).*")
 
 
@@ -153,21 +152,11 @@ def _labelled_rows(shard: Shard) -> Iterator[tuple[str, bytes | None]]:
 
 
 def _decode(where: str, encoded: bytes | None) -> np.ndarray:
-    from PIL import Image, ImageOps, UnidentifiedImageError
+    from cafeboost.data.photos.decode import UnreadableError, open_picture
 
     if not encoded:
         raise InputError(f"{where}: the image is not stored in the file")
-    with reading(where):
-        try:
-            image: Image.Image = Image.open(io.BytesIO(encoded), formats=IMAGE_FORMATS)
-        except UnidentifiedImageError:
-            raise InputError(f"{where}: the image is not one of {', '.join(IMAGE_FORMATS)}") from None
-        if image.mode.startswith(("I", "F")):  # converting would clip it
-            raise InputError(f"{where}: the image has more than 8 bits per channel")
-        image.load()
-        if "exif" in image.info:
-            ImageOps.exif_transpose(image, in_place=True)
-        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
-        if image.has_transparency_data:
-            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        return np.atleast_3d(np.asarray(image if image.mode == mode else image.convert(mode)))
+    try:
+        return np.atleast_3d(np.asarray(open_picture(io.BytesIO(encoded))))
+    except UnreadableError as error:
+        raise InputError(f"{where}: the image {error.reason}") from error
