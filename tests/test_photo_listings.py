@@ -215,6 +215,10 @@ def test_a_path_finds_its_file_in_another_unicode_form(read, root):
     assert (root / path).is_file()
 
 
+def test_a_no_break_space_makes_no_second_class(read):
+    assert {name for _, name in read("p/a.jpg,red fox\np/d.png,red\xa0fox\n")["train"]} == {"red fox"}
+
+
 def test_a_repeated_row_is_dropped_and_counted(read, heard):
     assert read(PLAIN + PLAIN.replace("p/", "./p/")) == read(PLAIN)
     assert heard.once("2 repeated rows (line 5, line 6)")
@@ -226,6 +230,7 @@ def test_a_repeated_row_is_dropped_and_counted(read, heard):
         (PLAIN + "\np/d.png, \n", "line 5: has no label"),
         (PLAIN + "p/d.png\n", "line 4: has no label"),
         ("p/d.png\np/a.jpg,x\n", "line 1: has no label"),
+        (PLAIN + "p/d.png,c\0at\n", "line 4: the label .* control character"),
         (PLAIN + ",x\n", "line 4: has no path"),
         (PLAIN + "p/d.png,cat, black\n", "line 4: has 3 cells for 2 columns"),
         (PLAIN + "p/a.jpg,dog\n", "'caf\xe9' on line 2 and 'dog' on line 4"),

@@ -97,8 +97,9 @@ def _decode(path: str, file: BinaryIO, at_least: int | None) -> Image.Image:
     if at_least and kind == "JPEG":  # for HEIF, `draft` would give the embedded thumbnail instead
         image.draft(None, (at_least, at_least))
     image.load()
-    with suppress(Exception):  # damaged EXIF must not cost a good picture
-        ImageOps.exif_transpose(image, in_place=True)
+    if image.info:  # looking for EXIF is slow beside decoding a tiny PNG
+        with suppress(Exception):  # damaged EXIF must not cost a good picture
+            ImageOps.exif_transpose(image, in_place=True)
     return depth.to_8_bits(image) if depth.is_deep(image) else _flatten(image)
 
 

@@ -12,6 +12,7 @@ from cafeboost.data.photos.locate import Locator
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress
 
+_CONTROL = re.compile(r"[\x00-\x1f]")
 _URL = re.compile(r"[a-z][a-z\d+.-]+://", re.I)
 
 
@@ -51,7 +52,7 @@ def read(path: Path, progress: Progress) -> Listing:
 
 def _entry(path: Path, row: table.Row, columns: Columns, locator: Locator) -> Entry:
     where = f"{path}, line {row.line}"
-    cell, label = row.cell(columns.path), row.cell(columns.label)
+    cell, label = row.cell(columns.path), row.cell(columns.label).replace("\N{NO-BREAK SPACE}", " ")
     if len(row.cells) > columns.width:
         raise InputError(
             f"{where}: has {len(row.cells)} cells for {columns.width} columns; "
@@ -62,6 +63,8 @@ def _entry(path: Path, row: table.Row, columns: Columns, locator: Locator) -> En
             raise InputError(f"{where}: has no {what}, only {some([repr(each) for each in row.cells if each])}")
         if "\n" in text:
             raise InputError(f"{where}: the {what} runs over several lines; is a quotation mark out of place?")
+        if _CONTROL.search(text):
+            raise InputError(f"{where}: the {what} {text!r} holds a control character")
     if _URL.match(cell):
         raise InputError(f"{where}: {cell} is a URL; download the photos and list their paths")
     split = "train"

@@ -33,8 +33,9 @@ def is_text(path: Path) -> bool:
         head = file.read(4096)
     encoding = json.detect_encoding(head)
     text = head.decode(encoding, errors="replace")
+    legible = len(_CONTROL.findall(text)) < len(text) / 25  # a tenth of random bytes are control characters
     # Almost any bytes decode as UTF-16, so without a byte-order mark a line break must vouch for it.
-    return bool(text) and not _CONTROL.search(text) and (not encoding.endswith(("-le", "-be")) or "\n" in text)
+    return legible and (not encoding.endswith(("-le", "-be")) or "\n" in text)
 
 
 def is_workbook(path: Path) -> bool:
