@@ -12,9 +12,11 @@ import torch
 from common import arguments, now, random_images, report, spread
 
 from cafeboost import Compute, Learner, Recipe
+from cafeboost.data.pictures import fingerprints
 from cafeboost.engine.loop import stage_rows, train
 from cafeboost.engine.optimizer import Optimizer
 from cafeboost.engine.runtime import Runtime
+from cafeboost.model.update import Update
 from cafeboost.progress import Progress
 
 BASES = ["finetune", "replay", "joint", "lwf", "icarl", "bic", "wa", "podnet"]
@@ -30,10 +32,10 @@ def epoch_timer(recipe: Recipe, compute: Compute, images: int) -> Callable[[], f
     with tempfile.TemporaryDirectory() as folder:
         learner = Learner.create(folder, recipe, compute=compute)
         learner.learn(random_images(3 * OLD_CLASSES, range(OLD_CLASSES)))
-    _, task = recipe.tasks([OLD_CLASSES, NEW_CLASSES])
-    new = random_images(images - len(learner.memory), range(task.old, task.classes))
-    work = learner._workspace(task, new.relabelled(learner.classes + new.names), None, Progress())
-    work.enter(recipe.plan(task)["main"])
+    model = learner._model
+    new = random_images(images - len(model.memory), range(OLD_CLASSES, OLD_CLASSES + NEW_CLASSES))
+    work = Update(model, recipe, model.runtime, new, fingerprints(new.pixels), None, Progress()).work
+    work.enter(recipe.plan(work.task)["main"])
     with torch.no_grad():
         for action in work.stage.setup:
             action(work)

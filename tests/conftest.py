@@ -3,7 +3,7 @@ import torch
 
 # The networks here are tiny, and the tests run in parallel.
 torch.set_num_threads(1)
-pytest.register_assert_rewrite("support", "golden_support")
+pytest.register_assert_rewrite("support", "golden_support", "photo_support")
 
 
 @pytest.fixture(autouse=True)
@@ -11,3 +11,11 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CAFEBOOST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """The folder of a tiny ResNet, as timm saves one."""
+    from photo_support import save_timm
+
+    return str(save_timm(tmp_path_factory.mktemp("backbone")))

@@ -29,6 +29,8 @@ class Case:
         for key, value in self.inputs.items():
             if key in _OF_UNEQUAL_SHAPES:
                 value = [_numbers(each) for each in value]
+            elif key == "phases":
+                value = [(_numbers(each["features"]), torch.tensor(each["labels"])) for each in value]
             elif isinstance(value, list):
                 value = torch.tensor(value) if key in ("labels", "exemplar_rows") else _numbers(value)
             setattr(self, key, value)

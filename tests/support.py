@@ -15,6 +15,7 @@ from cafeboost.settings import flatten
 
 CPU = Compute(device="cpu")
 UNCACHED = Compute(device="cpu", cache=False)
+FROZEN = ("ncm", "lda", "fecam", "ranpac")
 _SHORT_STAGES = {"podnet": "finetune", "bic": "fit", "cafeboost": "module", "balanced": "finetune"}
 
 
@@ -44,12 +45,15 @@ def save_npz(dataset, path):
 
 def tiny(method, preset="cpu", **settings):
     """A recipe that trains in a fraction of a second."""
-    schedule = {"epochs": 2, "batch_size": 16}
+    schedule, parts, given = {"epochs": 2, "batch_size": 16}, method.split("+"), flatten(settings)
     # The preset's base rate needs a warm-up longer than these few steps.
-    values = flatten({"base_phase": schedule | {"lr": 0.05}, "increments": schedule, "readouts": ["cnn", "nme"]})
-    parts, given = method.split("+"), flatten(settings)
-    if parts[0] not in ("finetune", "joint"):
+    values = flatten({"base_phase": schedule | {"lr": 0.05}})
+    if parts[0] not in FROZEN:
+        values |= flatten({"increments": schedule, "readouts": ["cnn", "nme"]})
+    if parts[0] not in ("finetune", "joint", *FROZEN):
         values["memory_per_class"] = 4
+    if parts[0] == "ranpac":
+        values["ranpac.features"] = 256
     if given.get("memory_per_class") != 0 and given.get("cafeboost.control") != "slow-backbone":
         values |= {f"{part}.{_SHORT_STAGES[part]}.epochs": 2 for part in parts if part in _SHORT_STAGES}
     return Recipe(method, preset=preset, **overlay(values, given))
@@ -67,10 +71,11 @@ def trained(folder, recipe, tasks=TASKS, compute=CPU, progress=None):
 
 
 def state_of(learner):
-    state = dict(learner.net.state_dict()) | {
-        f"readouts.{k}": v for k, v in torch.nn.ModuleDict(learner.readouts).state_dict().items()
-    }
-    return state | {"memory.pixels": learner.memory.pixels, "memory.labels": learner.memory.labels}
+    model = learner._model
+    state = dict(model.net.state_dict())
+    state |= {f"{name}/{key}": value for name, each in model.readouts.items() for key, value in each.state().items()}
+    state |= {f"confidence/{k}": v for k, v in torch.nn.ModuleDict(model.confidences).state_dict().items()}
+    return state | {"memory.pixels": model.memory.pixels, "memory.labels": model.memory.labels}
 
 
 def differences(one, other):
@@ -120,7 +125,8 @@ def trained_with_stops(folder, recipe, tasks=TASKS, compute=UNCACHED):
             except Stopped:
                 continue
         done = [(stage, epoch) for stage, epoch, _ in stops.epochs]
-        assert len(done) == len(set(done)) > 0, "an epoch was trained twice"
+        assert len(done) == len(set(done)), "an epoch was trained twice"
+        assert done or recipe.base.frozen
     return Learner.open(folder, compute=compute)
 
 
@@ -130,3 +136,7 @@ def command(*arguments):
 
 def cli(*arguments, cwd=None):
     return subprocess.run(command(*arguments), capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def labels(predictions):
+    return [each.label for each in predictions]

@@ -23,7 +23,7 @@ def test_the_tables_are_those_of_the_result_files():
     "path", sorted((ROOT / "results").glob("*/*.order*.json")), ids=lambda path: f"{path.parent.name}/{path.stem}"
 )
 def test_a_result_has_the_settings_that_its_preset_gives_today(path):
-    stored = flatten(json.loads(path.read_text(encoding="utf-8"))["recipe"])
+    stored = flatten(Recipe.from_json(json.loads(path.read_text(encoding="utf-8"))["recipe"]).to_json())
     variants = {key: stored[key] for key in ("cafeboost.control", "dce.form", "icarl.form") if key in stored}
     today = flatten(Recipe(stored["method"], preset=stored["preset"], **variants).to_json())
     assert [key for key in today | stored if today.get(key) != stored.get(key)] == []

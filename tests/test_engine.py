@@ -49,7 +49,7 @@ def test_a_base_phase_is_shared_and_cached_equals_uncached(first, second, tmp_pa
     trained(tmp_path / "first", tiny(first), TASKS[:1])
     progress = Recorder()
     cached = trained(tmp_path / "cached", tiny(second), progress=progress)
-    assert cached.phases[0]["from_cache"]
+    assert cached._model.phases[0]["from_cache"]
     assert sum(stage == "main" for stage, *_ in progress.epochs) == 4  # the two increments' only
     assert differences(cached, trained(tmp_path / "uncached", tiny(second), compute=UNCACHED)) == []
 
@@ -70,12 +70,14 @@ def test_a_base_phase_is_shared_and_cached_equals_uncached(first, second, tmp_pa
 )
 def test_another_base_phase_is_not_taken_from_the_cache(method, settings, images, tmp_path):
     trained(tmp_path / "first", tiny("lucir"), TASKS[:1])
-    assert not trained(tmp_path / "second", tiny(method, **settings), [images]).phases[0]["from_cache"]
+    assert not trained(tmp_path / "second", tiny(method, **settings), [images])._model.phases[0]["from_cache"]
 
 
 def test_the_cache_sees_a_module_setting_that_is_no_tensor(tmp_path):
     trained(tmp_path / "first", tiny("podnet"), TASKS[:1])
-    assert not trained(tmp_path / "second", tiny("podnet", podnet={"radius": 3}), TASKS[:1]).phases[0]["from_cache"]
+    assert not trained(tmp_path / "second", tiny("podnet", podnet={"radius": 3}), TASKS[:1])._model.phases[0][
+        "from_cache"
+    ]
 
 
 def test_a_damaged_cache_entry_is_trained_again(tmp_path, private_cache):
@@ -83,9 +85,9 @@ def test_a_damaged_cache_entry_is_trained_again(tmp_path, private_cache):
     (file,) = private_cache.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     second = trained(tmp_path / "second", tiny("lucir"), TASKS[:1])
-    assert not second.phases[0]["from_cache"]
+    assert not second._model.phases[0]["from_cache"]
     assert differences(first, second) == []
-    assert trained(tmp_path / "third", tiny("lucir"), TASKS[:1]).phases[0]["from_cache"]
+    assert trained(tmp_path / "third", tiny("lucir"), TASKS[:1])._model.phases[0]["from_cache"]
 
 
 @pytest.mark.parametrize(("first_precision", "shared"), [("float32", True), ("bfloat16", False)])
@@ -94,13 +96,13 @@ def test_a_resumed_base_phase_is_cached_only_if_it_was_trained_one_way(first_pre
     with pytest.raises(Stopped):
         trained(tmp_path / "stopped", tiny("lucir"), TASKS[:1], compute, StopAfterEpoch())
     Learner.open(tmp_path / "stopped", compute=CPU).learn(TASKS[0])
-    assert trained(tmp_path / "next", tiny("lucir"), TASKS[:1]).phases[0]["from_cache"] == shared
+    assert trained(tmp_path / "next", tiny("lucir"), TASKS[:1])._model.phases[0]["from_cache"] == shared
 
 
 def test_a_cache_hit_is_remembered_through_a_stop(tmp_path):
     trained(tmp_path / "host", tiny("lucir"), TASKS[:1])
     resumed = trained_with_stops(tmp_path / "model", tiny("lucir+cafeboost"), TASKS[:1], CPU)
-    assert resumed.phases[0]["from_cache"]
+    assert resumed._model.phases[0]["from_cache"]
 
 
 class EarlyMER(MER):
@@ -117,7 +119,7 @@ class EarlyMER(MER):
 
 def test_what_the_base_phase_writes_to_an_idle_module_is_not_lost(tmp_path):
     first, second = (trained(tmp_path / name, tiny("lucir+test-early"), TASKS[:1]) for name in "ab")
-    assert first.net.calibrators["mer"].drift.any()
+    assert first._model.net.calibrators["mer"].drift.any()
     assert differences(first, second) == []
 
 
@@ -163,20 +165,31 @@ def test_features_are_extracted_once_for_dictionary_module_herding_and_read_outs
 
 def test_the_read_outs_are_the_means_of_exemplars_and_of_all_images(tmp_path):
     learner = trained(tmp_path / "model", tiny("lucir+cafeboost", readouts=["nme", "ame"]), TASKS[:1])
-    with pytest.raises(InputError, match="needs every earlier image"):
-        learner.learn(TASKS[1])
     learner.learn(TASKS[1], past=TASKS[0])
     everything = torch.cat([TASKS[0].pixels, TASKS[1].pixels]), torch.cat([TASKS[0].labels, TASKS[1].labels + 4])
-    for name, (pixels, labels) in {"nme": (learner.memory.pixels, learner.memory.labels), "ame": everything}.items():
-        features = sum(F.normalize(learner.net(view).features) for view in (pixels, pixels.flip(2)))
+    for name, (pixels, labels) in {
+        "nme": (learner._model.memory.pixels, learner._model.memory.labels),
+        "ame": everything,
+    }.items():
+        features = sum(F.normalize(learner._model.net(view).features) for view in (pixels, pixels.flip(2)))
         expected = F.normalize(torch.stack([features[labels == label].mean(0) for label in range(6)]))
-        torch.testing.assert_close(learner.readouts[name].means, expected, atol=1e-5, rtol=0)
+        torch.testing.assert_close(learner._model.readouts[name].means, expected, atol=1e-5, rtol=0)
 
 
 def test_earlier_images_reach_only_the_oracle(tmp_path):
     with_oracle = trained(tmp_path / "a", tiny("lucir", readouts=["cnn", "nme", "ame"]), TASKS[:1])
     with_oracle.learn(TASKS[1], past=TASKS[0])
-    assert differences(with_oracle, trained(tmp_path / "b", tiny("lucir"), TASKS[:2])) == ["readouts.ame.means"]
+    changed = differences(with_oracle, trained(tmp_path / "b", tiny("lucir"), TASKS[:2]))
+    assert [name for name in changed if not name.startswith("confidence/ame.")] == ["ame/means"]
+
+
+def test_without_earlier_images_the_oracle_is_dropped_with_a_note(tmp_path):
+    progress = Recorder()
+    trained(tmp_path / "a", tiny("lucir", readouts=["cnn", "ame"]), TASKS[:2], progress=progress)
+    assert "dropping the 'ame' read-out, which needs every earlier image" in progress.notes
+    assert list(Learner.open(tmp_path / "a").scores(PROBE.pixels)) == ["cnn"]
+    with pytest.raises(InputError, match="needs every earlier image"):
+        trained(tmp_path / "b", tiny("lucir", readouts=["ame"]), TASKS[:2])
 
 
 @dataclass(frozen=True)
@@ -209,9 +222,9 @@ def test_the_teacher_is_the_previous_model_on_the_same_views(tmp_path):
 def test_frozen_rows_do_not_even_decay(method, tmp_path):
     recipe = tiny(method, **({"podnet": {"finetune": {"epochs": 0}}} if method == "podnet" else {}))
     learner = trained(tmp_path / "model", recipe, TASKS[:1])
-    before = learner.net.head.weights[0].clone()
+    before = learner._model.net.head.weights[0].clone()
     learner.learn(TASKS[1])
-    assert learner.net.head.weights[0].equal(before)
+    assert learner._model.net.head.weights[0].equal(before)
 
 
 def test_bic_holds_out_a_balanced_split_that_it_never_trains_on(tmp_path):
@@ -235,20 +248,22 @@ def test_bic_holds_out_a_balanced_split_that_it_never_trains_on(tmp_path):
 
 def test_a_total_budget_keeps_the_start_of_each_ranking(tmp_path):
     learner = trained(tmp_path / "model", tiny("icarl", memory_total=20), TASKS[:1])
-    before = learner.memory
+    before = learner._model.memory
     learner.learn(TASKS[1])
-    assert (before.counts(), learner.memory.counts()) == ([5] * 4, [3] * 6)
+    assert (before.counts(), learner._model.memory.counts()) == ([5] * 4, [3] * 6)
     for label in range(4):
-        assert learner.memory.pixels[learner.memory.labels == label].equal(before.pixels[before.labels == label][:3])
+        assert learner._model.memory.pixels[learner._model.memory.labels == label].equal(
+            before.pixels[before.labels == label][:3]
+        )
 
 
 @pytest.mark.parametrize(("method", "counts"), [("finetune", [0] * 8), ("replay", [4] * 8), ("joint", [10] * 8)])
 def test_what_the_bounds_keep(method, counts, tmp_path):
-    assert trained(tmp_path / "model", tiny(method)).memory.counts() == counts
+    assert trained(tmp_path / "model", tiny(method))._model.memory.counts() == counts
 
 
 def test_a_class_smaller_than_its_share_is_kept_whole(tmp_path):
-    assert trained(tmp_path / "model", tiny("lucir", memory_per_class=50)).memory.counts() == [10] * 8
+    assert trained(tmp_path / "model", tiny("lucir", memory_per_class=50))._model.memory.counts() == [10] * 8
 
 
 def test_herding_fills_its_share_from_duplicates():
@@ -326,7 +341,7 @@ def test_finite_weights_with_outputs_that_overflow_are_not_committed(method, tmp
     recipe = tiny(method, increments={"epochs": 1, "batch_size": 64, "lr": 1e12})
     with pytest.raises(DivergedError, match=r"outputs are not finite after epoch 1 \(phase 1"):
         trained(tmp_path / "model", recipe)
-    assert len(Learner.open(tmp_path / "model").phases) == 1
+    assert len(Learner.open(tmp_path / "model")._model.phases) == 1
 
 
 def test_training_leaves_the_global_generator_alone(tmp_path):

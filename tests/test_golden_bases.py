@@ -78,7 +78,7 @@ def test_class_means(kind, key):
     case = Case("herding", "class_means")
     pool = phase(Task(0, 0, 1, 5), torch.zeros(8, dtype=torch.int64), case.features, kept=case.exemplar_rows)
     pool.views = lambda rows: [case.features[rows], case.second_view_features[rows]]
-    readout = kind(1, 4).double()
+    readout = kind(kind.Options())
     act([readout.fit], pool)
     case.check(**{key: readout.means[0]})
 

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from support import PROBE, UNCACHED, tiny, toy_images, trained, trained_with_stops
+from support import PROBE, UNCACHED, labels, tiny, toy_images, trained, trained_with_stops
 
 from cafeboost import Compute, Learner
 
@@ -59,4 +59,4 @@ def test_compiled_in_bfloat16_learns_and_opens_on_the_cpu(tmp_path):
     assert learner.runtime.cuda
     truth = [PROBE.names[label] for label in PROBE.labels]
     for model in (learner, Learner.open(tmp_path / "model", compute=UNCACHED)):
-        assert sum(map(str.__eq__, model.predict(PROBE.pixels, "nme"), truth)) >= 0.9 * len(truth)
+        assert sum(map(str.__eq__, labels(model.predict(PROBE.pixels, "nme")), truth)) >= 0.9 * len(truth)

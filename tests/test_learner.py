@@ -4,7 +4,7 @@ import json
 import shutil
 
 import pytest
-from support import CPU, PROBE, TASKS, Recorder, StopAfterEpoch, Stopped, differences, tiny, toy_images, trained
+from support import CPU, PROBE, TASKS, Recorder, StopAfterEpoch, Stopped, differences, labels, tiny, toy_images, trained
 
 from cafeboost import InputError, Learner
 from cafeboost.store.folder import Folder, digest_json
@@ -19,8 +19,8 @@ def model(tmp_path):
 def test_a_moved_model_predicts_names(tmp_path):
     learner = trained(tmp_path / "model", tiny("icarl", epochs=10))
     moved = Learner.open(shutil.move(tmp_path / "model", tmp_path / "moved"), compute=CPU)
-    predictions = moved.predict(PROBE.pixels.numpy())
-    assert predictions == learner.predict(PROBE.pixels, "nme")
+    predictions = labels(moved.predict(PROBE.pixels.numpy()))
+    assert predictions == labels(learner.predict(PROBE.pixels, "nme"))
     assert sum(name == PROBE.names[label] for name, label in zip(predictions, PROBE.labels, strict=True)) >= 20
     assert moved.scores(PROBE.pixels[5:6])["nme"].allclose(moved.scores(PROBE.pixels)["nme"][5], atol=1e-5)
 
@@ -29,7 +29,7 @@ def test_a_known_name_keeps_its_label(model):
     learner = Learner.open(model)
     learner.learn(toy_images([9, 1]))
     assert learner.classes == ("class 0", "class 1", "class 2", "class 3", "class 9")
-    assert learner.memory.counts() == [4] * 5
+    assert learner._model.memory.counts() == [4] * 5
 
 
 def test_lwf_takes_more_images_of_a_known_class_beside_new_ones(tmp_path):
@@ -40,8 +40,9 @@ def test_lwf_takes_more_images_of_a_known_class_beside_new_ones(tmp_path):
 def test_a_commit_leaves_only_json_and_the_safetensors_that_it_names(model):
     (model / "tensors" / ".left.by.a.kill.partial").write_bytes(b"x")
     Learner.open(model).learn(TASKS[1])
+    record = json.loads((model / "model.json").read_text())
     named = {
-        f"{digest[:24]}.safetensors" for digest in json.loads((model / "model.json").read_text())["tensors"].values()
+        f"{digest[:24]}.safetensors" for each in (record, *record["history"]) for digest in each["tensors"].values()
     }
     assert {path.name for path in model.rglob("*") if path.is_file()} - {".lock"} == {"model.json", *named}
 
@@ -116,7 +117,7 @@ def test_misuse_is_named(model, tmp_path):
     for message, call in {
         "is not empty": lambda: Learner.create(model, learner.recipe),
         "not a model folder": lambda: Learner.open(tmp_path),
-        "no new class": lambda: learner.learn(TASKS[0]),
+        "there are no images": lambda: learner.learn(TASKS[0].take(slice(0))),
         "takes images of shape": lambda: learner.learn(toy_images([7], side=9)),
         "expected uint8": lambda: learner.predict(PROBE.pixels / 255),
         "did you mean 'nme'": lambda: learner.predict(PROBE.pixels, "knme"),

@@ -95,9 +95,9 @@ def test_what_is_no_data_set_is_refused(tmp_path):
     assert_refused("", "choose from")
     assert_refused("some/where.npz", "no such file or folder")
     assert_refused(tmp_path, "is empty")
-    write_folder(tmp_path, {"empty.npz": b"", "text.npz": b"some words"})
+    write_folder(tmp_path, {"empty.npz": b"", "junk.npz": bytes(range(256))})
     assert_refused(tmp_path / "empty.npz", "is empty")
-    assert_refused(tmp_path / "text.npz", "not a known kind")
+    assert_refused(tmp_path / "junk.npz", "not a known kind")
     assert_refused(tmp_path, "not a known kind")
 
 

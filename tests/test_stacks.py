@@ -3,16 +3,29 @@
 import math
 
 import pytest
-from support import PROBE, TASKS, UNCACHED, Recorder, differences, tiny, toy_images, trained, trained_with_stops
+from support import (
+    FROZEN,
+    PROBE,
+    TASKS,
+    UNCACHED,
+    Recorder,
+    differences,
+    labels,
+    tiny,
+    toy_images,
+    trained,
+    trained_with_stops,
+)
 
-from cafeboost import InputError, Recipe, registry
+from cafeboost import InputError, Learner, Recipe, registry
 from cafeboost.method import AddOn, Base
 
-BASES = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, Base)]
+BASES = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, Base) and not cls.frozen]
 ADD_ONS = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, AddOn)]
 REFUSED = {
     **{f"{base}+geodl": "feature distillation" for base in BASES if base not in ("lucir", "podnet")},
     **{f"joint+{add_on}": "keeps them all" for add_on in ADD_ONS if add_on not in ("cwd", "geodl")},
+    **{f"{base}+{add_on}": "does not do" for base in FROZEN for add_on in ADD_ONS if add_on != "cwd"},
     "finetune+balanced": "there are none",
     "bic+balanced": "holds out",
     "podnet+balanced": "already ends with",
@@ -27,6 +40,8 @@ VARIANTS = [
     ("lucir+cafeboost+geodl+cscct+balanced", {"balanced": {"augment": True}}),
     ("lucir+cafeboost+mer", {"cafeboost": {"w0": "head", "input": "map", "dictionary": "grow", "width": 16}}),
     ("lucir", {"memory_total": 16}),
+    ("lucir", {"readouts": ["cnn", "ncm", "lda", "fecam"], "held_out": 0.2}),
+    ("lda+cwd", {"lda": {"layers": [1, 2], "grid": 2, "mirror": "always"}}),
 ]
 
 
@@ -36,7 +51,9 @@ def test_a_senseless_stack_is_refused_with_its_reason(stack, reason):
         Recipe(stack, preset="cpu")
 
 
-@pytest.mark.parametrize(("stack", "settings"), [(stack, {}) for stack in BASES + PAIRS] + VARIANTS, ids=str)
+@pytest.mark.parametrize(
+    ("stack", "settings"), [(stack, {}) for stack in [*BASES, *FROZEN, *PAIRS]] + VARIANTS, ids=str
+)
 def test_stopped_reloaded_and_resumed_equals_unbroken(stack, settings, tmp_path):
     recipe = tiny(stack, **settings)
     unbroken = trained(tmp_path / "unbroken", recipe, compute=UNCACHED)
@@ -74,7 +91,7 @@ def test_a_single_new_class_is_really_learned(stack, tmp_path):
     learner = trained(tmp_path / "model", tiny(stack, epochs=25, **settings), [toy_images(range(4), 16)])
     for label in (4, 5):
         learner.learn(toy_images([label], 16))
-        predictions = learner.predict(toy_images([label], 20, seed=3).pixels, "cnn")
+        predictions = labels(learner.predict(toy_images([label], 20, seed=3).pixels, "cnn"))
         assert predictions.count(f"class {label}") >= 16
 
 
@@ -85,7 +102,7 @@ def test_zero_exemplars_work_or_are_refused_up_front(stack, tmp_path):
             tiny(stack, memory_per_class=0)
         return
     learner = trained(tmp_path / "model", tiny(stack, memory_per_class=0))
-    assert len(learner.memory) == 0
+    assert len(learner._model.memory) == 0
     scores = learner.scores(PROBE.pixels)
     assert list(scores) == ["cnn"]
     assert scores["cnn"].isfinite().all()
@@ -102,8 +119,17 @@ def test_batches_with_no_old_or_no_new_sample(stack, tmp_path):
 def test_a_class_of_one_image(stack, tmp_path):
     learner = trained(tmp_path / "model", tiny(stack), [TASKS[0], toy_images([4], 1), toy_images([5], 1)])
     assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
-    if learner.memory:
-        assert learner.memory.counts()[4:] == [1, 1]
+    if learner._model.memory:
+        assert learner._model.memory.counts()[4:] == [1, 1]
+
+
+@pytest.mark.parametrize("stack", EVERY_METHOD)
+def test_an_update_may_bring_no_new_class(stack, tmp_path):
+    learner = trained(tmp_path / "model", tiny(stack), [TASKS[0], toy_images([1, 2], 3, seed=5)])
+    assert [each["images"] for each in learner.info()["classes"]] == [10, 13, 13, 10]
+    reopened = Learner.open(tmp_path / "model")
+    reopened.learn(TASKS[1])
+    assert reopened.scores(PROBE.pixels)["cnn"].isfinite().all()
 
 
 @pytest.mark.parametrize(

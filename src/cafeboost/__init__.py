@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from cafeboost.bench.run import run
     from cafeboost.data.images import Images
+    from cafeboost.data.photos.decode import read_image
     from cafeboost.engine.runtime import Compute
-    from cafeboost.errors import InputError
+    from cafeboost.errors import InputError, RefusedError
     from cafeboost.learner import Learner
     from cafeboost.method import AddOn, Base
+    from cafeboost.model.prediction import Prediction
     from cafeboost.net.heads import Head
     from cafeboost.net.net import Calibrator, Neck
     from cafeboost.recipe import Recipe
@@ -29,12 +31,15 @@ __all__ = [
     "Loss",
     "Neck",
     "Plan",
+    "Prediction",
     "Recipe",
+    "RefusedError",
     "Schedule",
     "Stage",
     "Step",
     "Task",
     "Watcher",
+    "read_image",
     "run",
 ]
 
@@ -43,7 +48,9 @@ _HOMES = {
     "run": "bench.run",
     "Images": "data.images",
     "Compute": "engine.runtime",
-    "InputError": "errors",
+    "read_image": "data.photos.decode",
+    "Prediction": "model.prediction",
+    **dict.fromkeys(["InputError", "RefusedError"], "errors"),
     "Learner": "learner",
     "Recipe": "recipe",
     "Schedule": "schedule",

@@ -20,6 +20,12 @@ class DamagedError(InputError):
     """A stored file is missing or does not match its digest."""
 
 
+class RefusedError(CafeboostError):
+    """An update would have harmed the old classes more than was allowed."""
+
+    exit_status = 3
+
+
 class DivergedError(CafeboostError):
     """Training produced a value that is not finite."""
 

@@ -1,214 +1,222 @@
 """A model that learns classes a few at a time, and the folder that holds it."""
 
-import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor, nn
+from torch import Tensor
 
-from cafeboost import registry
+from cafeboost import presets, registry
 from cafeboost.data.images import Images
-from cafeboost.engine import checkpoint
-from cafeboost.engine.features import Extractor
-from cafeboost.engine.perform import perform
+from cafeboost.data.photos.listing import nfc
+from cafeboost.data.pictures import Pictures
+from cafeboost.data.sources import load_images
 from cafeboost.engine.runtime import Compute, Runtime
-from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import InputError, unknown
-from cafeboost.net.net import Net
+from cafeboost.errors import InputError, RefusedError
+from cafeboost.model import editing, intake
+from cafeboost.model.archive import HISTORY, Archive
+from cafeboost.model.change import Change, Check, describe
+from cafeboost.model.evaluation import Evaluation, evaluate
+from cafeboost.model.export import export
+from cafeboost.model.prediction import Prediction, Predictor, as_batch, items_of
+from cafeboost.model.scoring import Scorer
+from cafeboost.model.state import Model, fitted_pixels
+from cafeboost.model.summary import summarise
+from cafeboost.model.update import Update
 from cafeboost.progress import Progress
-from cafeboost.readouts.readout import Readout
 from cafeboost.recipe import Recipe
-from cafeboost.seeding import seeded
-from cafeboost.stage import Task
-from cafeboost.store.folder import Folder
 
-_RECORD = "model"
 PathLike = str | os.PathLike[str]
+Source = PathLike | Images
 
 
 class Learner:
-    """Made by `create` or `open`. Each `learn` is committed whole; after a kill, the same call resumes."""
+    """Made by `create` or `open`. Each change is committed whole; after a kill, the same `learn` resumes."""
 
-    def __init__(self, path: PathLike, recipe: Recipe, compute: Compute | None) -> None:
+    def __init__(self, path: PathLike, recipe: Recipe, compute: Compute | None, history: int = HISTORY) -> None:
         self.path, self.recipe = Path(path), recipe
-        self.runtime = Runtime(compute or Compute())
-        self.phases: list[dict[str, Any]] = []  # of each: the classes that it added, and its images by class
-        self.image_shape: tuple[int, ...] = ()
-        self.net: Net | None = None
-        self.readouts: dict[str, Readout] = {}
-        self.memory: Images | None = None
-        self._folder = _model_folder(self.path)
+        self._runtime = Runtime(compute or Compute(cache=False))
+        self._archive, self._history = Archive(self.path), history
+        self._loaded: Model | None = None
+        self._predictors: dict[str, Predictor] = {}
 
     @classmethod
-    def create(cls, path: PathLike, recipe: Recipe, *, compute: Compute | None = None) -> "Learner":
-        learner = cls(path, recipe, compute)
-        if not learner._folder.is_unused():
+    def create(cls, path: PathLike, recipe: Recipe | None = None, *, compute: Compute | None = None) -> "Learner":
+        """Without a recipe: a frozen pretrained backbone and `lda`, which keep no image."""
+        learner = cls(path, recipe or Recipe(preset=presets.FOR_PHOTOS), compute)
+        if not learner._archive.is_free():
             raise InputError(f"{path} is not empty; open it, or choose another folder")
-        with learner._folder.locked():
-            learner._folder.write(_RECORD, {"recipe": recipe.to_json(), "image_shape": [], "phases": []})
+        with learner._archive.changing():
+            learner._archive.begin(learner.recipe)
         return learner
 
     @classmethod
     def open(
-        cls, path: PathLike, *, method_files: Iterable[PathLike] = (), compute: Compute | None = None
+        cls,
+        path: PathLike,
+        *,
+        method_files: Iterable[PathLike] = (),
+        compute: Compute | None = None,
+        lazy: bool = False,
     ) -> "Learner":
-        """A folder names its methods but holds no code: pass the file of any that is not built in or installed."""
-        folder = _model_folder(Path(path))
-        if not folder.has(_RECORD):
-            raise InputError(f"{path} is not a model folder: it has no {folder.file(_RECORD).name}")
+        """A folder names its methods but holds no code: pass the file of any that is not built in or installed.
+
+        With `lazy`, tensors are read when first needed, so a damaged model can still be rolled back.
+        """
+        archive = Archive(Path(path))
+        archive.read()
         for file in method_files:
             registry.load_method(Path(file))
-        stored = folder.read(_RECORD)
-        for name in stored["recipe"]["method"].split("+"):
+        for name in archive.record["recipe"]["method"].split("+"):
             if name not in registry.method_names():
-                raise InputError(f"{path} uses the method {name!r}; install it, or pass its file in `method_files`")
-        learner = cls(path, Recipe.from_json(stored["recipe"]), compute)
-        learner._load(stored)
+                raise InputError(
+                    f"{path} uses the method {name!r}; install it, or pass its file (--method-file, `method_files`)"
+                )
+        learner = cls(path, Recipe.from_json(archive.record["recipe"]), compute)
+        learner._archive = archive
+        if learner.classes and not lazy:
+            learner._become(learner._model)
         return learner
 
     @property
     def classes(self) -> tuple[str, ...]:
         """Names, in the order of their labels."""
-        return tuple(name for phase in self.phases for name in phase["classes"])
+        return tuple(each["name"] for each in self._archive.record.get("classes", []) if each["name"] is not None)
 
-    def learn(self, images: Images, *, past: Images | None = None, progress: Progress | None = None) -> None:
-        """Add the classes of `images`. A known name keeps its label. Only an oracle read-out sees `past`."""
-        counts = {name: count for name, count in zip(images.names, images.counts(), strict=True) if count}
-        new = [name for name in counts if name not in self.classes]
-        if not new:
-            raise InputError("these images hold no new class")
-        self._check_shape(images.shape)
-        *_, task = self.recipe.tasks([*(len(phase["classes"]) for phase in self.phases), len(new)])
-        plan, classes = self.recipe.plan(task), (*self.classes, *new)
-        for name in self.recipe.readouts:
-            if registry.READOUTS[name].oracle and task.index and past is None:
-                raise InputError(f"the {name!r} read-out needs every earlier image; pass `past`, or leave it out")
-
-        with self._folder.locked():
-            if self._folder.read(_RECORD)["phases"] != self.phases:
-                raise InputError(f"{self.path} has changed since it was opened; open it again")
-            past = past.relabelled(classes) if past else None
-            work = self._workspace(task, images.relabelled(classes), past, progress or Progress())
-            checkpoints = checkpoint.Checkpoints(self._folder, work, classes)
-            perform(plan, work, checkpoints)
-            readouts = self._blank_readouts(work.net, task)
-            for readout in readouts.values():
-                readout.fit(work)
-            memory = Images(work.pixels[work.kept].cpu(), work.labels[work.kept].cpu(), classes)
-            phases = [*self.phases, {"classes": new, "images": counts, "from_cache": checkpoints.from_cache}]
-            self._commit(work.net, readouts, memory, phases, images.shape)
-
-    def predict(self, pixels: ArrayLike, readout: str | None = None) -> list[str]:
-        """The class name of each uint8 image (count x height x width x channels), by the headline read-out."""
-        readout = readout or self.recipe.headline
-        if readout not in self.recipe.readouts:
-            raise unknown("read-out", readout, self.recipe.readouts)
-        return [self.classes[label] for label in self.scores(pixels)[readout].argmax(1).tolist()]
-
-    def scores(self, pixels: ArrayLike, progress: Progress | None = None) -> dict[str, Tensor]:
-        """Every read-out's scores (images x classes), from one pass of the network."""
-        if not self.net:
-            raise InputError(f"{self.path} has learned nothing yet")
-        batch = pixels if isinstance(pixels, Tensor) else torch.from_numpy(np.require(pixels, requirements=["C", "W"]))
-        batch = batch[..., None] if batch.ndim == 3 and self.image_shape[2] == 1 else batch
-        if batch.dtype != torch.uint8 or batch.ndim != 4 or not len(batch):
-            raise InputError(
-                f"expected uint8 images as count x height x width x channels, not {batch.dtype} {list(batch.shape)}"
-            )
-        self._check_shape(tuple(batch.shape[1:]))
-        extractor = Extractor(self.net, self.recipe.general.augment, self.runtime, progress or Progress())
-        out = extractor.finish(extractor.trunk(batch))
-        return {name: readout(out).cpu() for name, readout in self.readouts.items()}
-
-    def _check_shape(self, shape: tuple[int, ...]) -> None:
-        if self.image_shape and shape != self.image_shape:
-            raise InputError(f"the model takes images of shape {self.image_shape}, not {shape}")
-        self.recipe.check_images(shape)
-
-    def _workspace(self, task: Task, images: Images, past: Images | None, progress: Progress) -> Workspace:
-        # A copy is trained, so that this learner is as it was if training fails.
-        net = copy.deepcopy(self.net) if self.net else self._first_net(images)
-        self._grow(net, task)
-        self.runtime.place(net)
-        return Workspace(
-            net,
-            self.net,
-            task,
-            images=images,
-            memory=self.memory,
-            past=past,
-            augment=self.recipe.general.augment,
-            seed=self.recipe.general.seed,
-            runtime=self.runtime,
-            progress=progress,
-        )
-
-    def _blank_net(self, channels: int) -> Net:
-        with seeded(self.recipe.general.seed, "backbone"):
-            backbone = registry.build_backbone(self.recipe.general.backbone, channels)
-            return Net(backbone, self.recipe.base.head(backbone.width), channels)
-
-    def _first_net(self, images: Images) -> Net:
-        net, (mean, std) = self._blank_net(images.shape[2]), images.channel_statistics()
-        net.normalise_by(self.recipe.general.mean or mean, self.recipe.general.std or std)
-        return net
-
-    def _grow(self, net: Net, task: Task) -> None:
-        # Each part has its own random stream, so an add-on leaves the others' initial weights as they would be.
-        with seeded(self.recipe.general.seed, task.index, "head"):
-            net.head.grow(task.new)
-        for method in self.recipe.methods:
-            with seeded(self.recipe.general.seed, task.index, "grow", method.name):
-                method.grow(net, task)
-
-    def _blank_readouts(self, net: Net, task: Task) -> dict[str, Readout]:
-        sizes, device = (task.classes, net.head.width), self.runtime.device
-        return {name: registry.READOUTS[name](*sizes).to(device) for name in self.recipe.readouts}
-
-    def _commit(
+    def learn(
         self,
-        net: Net,
-        readouts: dict[str, Readout],
-        memory: Images,
-        phases: list[dict[str, Any]],
-        shape: tuple[int, ...],
-    ) -> None:
-        state = net.state_dict()
-        parts = {
-            # Apart from the rest, so that a backbone that did not change keeps its file.
-            "backbone": {name: tensor for name, tensor in state.items() if name.startswith("backbone.")},
-            "net": {name: tensor for name, tensor in state.items() if not name.startswith("backbone.")},
-            "readouts": nn.ModuleDict(readouts).state_dict(),
-            "memory": {"pixels": memory.pixels, "labels": memory.labels},
-        }
-        self._folder.write(_RECORD, {"recipe": self.recipe.to_json(), "image_shape": shape, "phases": phases}, parts)
-        self.net, self.readouts, self.memory = net.eval(), readouts, memory
-        self.phases, self.image_shape = phases, shape
-        self._folder.remove(checkpoint.RECORD)
+        source: Source,
+        *,
+        strict: bool = False,
+        check: Source | None = None,
+        max_drop: float = 1.0,
+        past: Images | None = None,
+        progress: Progress | None = None,
+    ) -> Change:
+        """Add the classes of a folder, a manifest or a data set. A known name keeps its label and is extended.
 
-    def _load(self, stored: dict[str, Any]) -> None:
-        self.phases, self.image_shape = stored["phases"], tuple(stored["image_shape"])
-        if not self.phases:
-            return
-        parts = {part: self._folder.tensors(stored, part) for part in stored["tensors"]}
-        net = self._blank_net(self.image_shape[2])
-        for task in self.recipe.tasks([len(phase["classes"]) for phase in self.phases]):
-            self._grow(net, task)
-        net.load_state_dict(parts["backbone"] | parts["net"])
-        self.runtime.place(net)
-        self.net, self.readouts = net.eval(), self._blank_readouts(net, task)
-        nn.ModuleDict(self.readouts).load_state_dict(parts["readouts"])
-        self.memory = Images(parts["memory"]["pixels"], parts["memory"]["labels"], self.classes)
+        Files that cannot be used are skipped, or with `strict` stop the update. If the old classes' accuracy on
+        `check` would fall by more than `max_drop` points, `RefusedError` is raised and nothing changes. Only an
+        oracle read-out sees `past`.
+        """
+        progress, before = progress or Progress(), self._model if self.classes else None
+        guard = None
+        if check is not None and before:
+            guard = Check(before, _images(check, "test", strict, progress), max_drop, progress)
+        elif check is not None:
+            progress.note("there are no old classes to check yet")
+        images, prints = intake.without_repeats(_images(source, "train", strict, progress), before, progress)
+        if not len(images):
+            return Change()
+        update = Update(before, self.recipe, self._runtime, images, prints, past, progress)
+        with self._archive.changing():
+            if not self._archive.record:
+                self._archive.begin(self.recipe)
+            after = update.carry_out(self._archive.folder)
+            try:
+                change = describe(before, after, guard(after) if guard else None)
+            except RefusedError:
+                self._archive.abandon_update()
+                raise
+            self._archive.commit(after, f"update {len(after.phases)}", self._history)
+            self._become(after)
+            self._archive.abandon_update()
+        return change
+
+    def predict(
+        self, images: Any, readout: str | None = None, *, top: int = 3, unknown: float | None = None
+    ) -> list[Prediction]:
+        """An answer for each image: paths of files or folders, uint8 arrays, or one array that stacks them.
+
+        With `unknown=0.05`, an image that looks less familiar than 95% of the known classes' images gets no label.
+        A file that cannot be read gets an `error`.
+        """
+        return list(self.predict_each(images, readout, top=top, unknown=unknown))
+
+    def predict_each(
+        self,
+        images: Any,
+        readout: str | None = None,
+        *,
+        top: int = 3,
+        unknown: float | None = None,
+        progress: Progress | None = None,
+    ) -> Iterator[Prediction]:
+        """`predict`, giving each answer as soon as it is known."""
+        model, progress = self._model, progress or Progress()
+        name = model.readout_named(readout)
+        if name not in self._predictors:
+            self._predictors[name] = Predictor(model, name)
+        return self._predictors[name](items_of(images, model, progress), top, unknown, progress)
+
+    def scores(self, pixels: ArrayLike | Pictures, progress: Progress | None = None) -> dict[str, Tensor]:
+        """Every read-out's raw scores (images x classes) of a stack of images, from one pass of the network."""
+        model = self._model
+        batch = fitted_pixels(
+            pixels if isinstance(pixels, Pictures) else as_batch(pixels, model), model.framing, self.recipe
+        )
+        return {name: each[:, model.known] for name, each in Scorer.of(model, None, progress).all(batch).items()}
+
+    def evaluate(
+        self, source: Source, readout: str | None = None, *, strict: bool = False, progress: Progress | None = None
+    ) -> Evaluation:
+        """Accuracy on labelled images: on the test split, if the source has splits."""
+        model, progress = self._model, progress or Progress()
+        readout = model.readout_named(readout)
+        return evaluate(model, _images(source, "test", strict, progress), readout, progress)
+
+    def info(self) -> dict[str, Any]:
+        """The classes, the recipe, what is retained of the images, and what `rollback` can undo."""
+        return summarise(self._archive)
+
+    def rename(self, old: str, new: str) -> None:
+        self._edit(editing.renamed(self._model, self._spelling(old), nfc(new)), "rename", HISTORY)
+
+    def forget(self, *names: str, history: bool = False) -> list[str]:
+        """Remove classes with their images, and with `history` all earlier versions. Returns the traces that remain."""
+        if not (names or history):
+            raise InputError("name the classes to forget, or ask to forget the history")
+        model, traces = editing.without(self._model, list(map(self._spelling, names))) if names else (self._model, [])
+        self._edit(model, "forget", 0 if history else HISTORY)
+        return traces + ["the history holds it whole, for rollback"] * (not history)
+
+    def rollback(self) -> str:
+        """Undo the last change for good, and say which it was."""
+        with self._archive.changing():
+            undone, earlier = self._archive.record.get("change", ""), self._archive.earlier()
+            model = self._archive.load(earlier, self._runtime)  # a damaged past must not replace a sound present
+            self._archive.abandon_update()
+            self._archive.replace(earlier)
+            self._become(model)
+        return undone
+
+    def export(self, path: PathLike, readout: str | None = None) -> None:
+        """Write one ONNX file, after checking in onnxruntime that it scores as this model does."""
+        export(self._model, self._model.readout_named(readout), Path(path))
+
+    @property
+    def _model(self) -> Model:
+        if not self.classes:
+            raise InputError(f"{self.path} has learned nothing yet")
+        self._loaded = self._loaded or self._archive.load(self._archive.record, self._runtime)
+        return self._loaded
+
+    def _become(self, model: Model) -> None:
+        self._loaded, self.recipe, self._predictors = model, model.recipe, {}
+
+    def _spelling(self, name: str) -> str:
+        return name if name in self.classes else nfc(name)
+
+    def _edit(self, model: Model, change: str, history: int) -> None:
+        with self._archive.changing():
+            self._archive.abandon_update()
+            self._archive.commit(model, change, history)
+            self._become(model)
 
 
-def is_model(path: Path) -> bool:
-    return _model_folder(path).has(_RECORD)
-
-
-def _model_folder(path: Path) -> Folder:
-    return Folder(path, (_RECORD, checkpoint.RECORD))
+def _images(source: Source, split: str, strict: bool, progress: Progress) -> Images:
+    if isinstance(source, Images) and not len(source):
+        raise InputError("there are no images")
+    return source if isinstance(source, Images) else load_images(source, split, strict, progress)

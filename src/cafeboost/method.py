@@ -36,6 +36,7 @@ class Base(Method):
     """A whole method. It starts from a plan that trains everything with cross-entropy and then herds."""
 
     keeps: ClassVar[Literal["nothing", "exemplars", "everything"]] = "exemplars"
+    frozen: ClassVar[bool] = False  # nothing is trained after the base phase
     headline: ClassVar[str] = "cnn"  # the read-out that it is published with
 
     def head(self, width: int) -> Head:
@@ -47,6 +48,7 @@ class AddOn(Method):
 
     # Add-ons apply in this order, then by name, so that `a+b` is `b+a`.
     rank: ClassVar[int] = 50
+    base_phase_only: ClassVar[bool] = False
     only_readout: ClassVar[str | None] = None  # if it changes just one read-out, that becomes the headline
 
     def need_forgetting(self, task: Task) -> None:

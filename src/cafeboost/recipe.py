@@ -1,17 +1,17 @@
 """Everything that decides what a learner learns, resolved from a preset and the user's own settings."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Self
-
-from pydantic import Field, NonNegativeInt, PositiveFloat, model_validator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from cafeboost import presets, registry
-from cafeboost.actions.herding import Herd, Variant
-from cafeboost.data.augment import Augment
+from cafeboost.actions.balancing import with_head_first
+from cafeboost.actions.herding import Herd
 from cafeboost.errors import InputError, unknown
+from cafeboost.general import General
 from cafeboost.losses.classification import CrossEntropy
 from cafeboost.method import AddOn, Base, Method
-from cafeboost.schedule import Schedule, Share
+from cafeboost.net import pretrained
+from cafeboost.readouts.closed_form.base import ClosedForm
 from cafeboost.settings import Flat, Settings, flatten, nest
 from cafeboost.stage import Plan, Stage, Task
 
@@ -20,51 +20,32 @@ RUN_SECTIONS = ("protocol", "compute")
 _ALTERNATIVES = (("memory_per_class", "memory_total"), ("protocol.order", "protocol.class_order"))
 
 
-class General(Settings):
-    """The settings that every method has."""
-
-    backbone: str
-    """The network before the head."""
-    seed: NonNegativeInt = 0
-    """Decides initial weights, batches and augmentation, but not the class order."""
-    memory_per_class: NonNegativeInt | None = None
-    """Exemplars kept for each class."""
-    memory_total: NonNegativeInt | None = None
-    """Instead, exemplars kept in all, shared equally and rounded down."""
-    herding: Variant = "repeat"
-    """`repeat` lets a chosen image win again (LUCIR's code); `mask` does not (FACIL's)."""
-    readouts: tuple[str, ...] = Field(default=("cnn", "nme", "ame"), min_length=1)
-    """Which to fit and score; `nme` is left out when there are no exemplars."""
-    mean: tuple[Share, ...] | None = None
-    """Of each channel, on a scale of 0 to 1; by default measured on the base phase's images."""
-    std: tuple[PositiveFloat, ...] | None = None
-    """Of each channel, likewise."""
-    augment: Augment = Augment()
-    base_phase: Schedule
-    increments: Schedule
-
-    @model_validator(mode="after")
-    def _one_budget(self) -> Self:
-        if self.memory_per_class is not None and self.memory_total is not None:
-            raise ValueError("give memory_per_class or memory_total, not both")
-        return self
-
-
 class Recipe:
     """A stack of methods with all its settings, such as `Recipe("lucir+cafeboost", preset="cpu", seed=1)`.
 
     Sections are dictionaries: `lucir={"margin": 0.4}`. `epochs` sets those of the base phase and the increments.
+    The preset is by default `photos` for a pretrained backbone or a closed-form method, and otherwise `demo`.
     A setting that is unknown or has no effect raises `InputError`, and so does a stack that makes no sense.
     """
 
     preset: str
     general: General
     methods: tuple[Method, ...]
+    readout_options: dict[str, Settings]
 
-    def __init__(self, /, method: str | None = None, *, preset: str = presets.DEFAULT, **settings: Any) -> None:
-        given = expand_shorthand(flatten(settings))
-        stack = registry.parse_stack(method or presets.preset_values(preset)["method"])
-        defaults = presets.preset_values(preset, [each.name for each in stack], _budget_for_rules(given, stack[0]))
+    def __init__(self, /, method: str | None = None, *, preset: str | None = None, **settings: Any) -> None:
+        given, stack = expand_shorthand(flatten(settings)), registry.parse_stack(method) if method else ()
+        facts = _backbone_facts(given.get("backbone"))
+        if preset is None:
+            for_photos = facts.get("pretrained", bool(stack) and _is_frozen(stack))
+            preset = presets.FOR_PHOTOS if for_photos else presets.DEFAULT
+        stack = stack or registry.parse_stack(presets.preset_values(preset)["method"])
+        facts["frozen"] = _is_frozen(stack)
+        defaults = presets.preset_values(preset, [each.name for each in stack], _budget(given, stack[0]) | facts)
+        if facts["frozen"]:
+            defaults["readouts"] = [stack[0].headline]  # type: ignore[attr-defined]
+            if given.get("increments.epochs", "") == given.get("base_phase.epochs"):  # as `epochs` sets them
+                del given["increments.epochs"]
         if extra := defaults.pop("add_on", None):
             stack = registry.with_add_on(stack, extra)
         _check_names(given, stack)
@@ -74,7 +55,8 @@ class Recipe:
             if key in given:
                 raise InputError(f"{key} would have no effect: {reason}")
         if self.base.keeps == "nothing" and (given.get("memory_per_class") or given.get("memory_total")):
-            raise InputError(f"{self.base.name} keeps no exemplars; replay is the same method with a memory")
+            hint = "" if self.base.frozen else "; replay is the same method with a memory"
+            raise InputError(f"{self.base.name} keeps no exemplars{hint}")
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Recipe":
@@ -88,6 +70,8 @@ class Recipe:
         values, ignored = self.general.dotted(), self._ignored()
         for method in self.methods:
             values |= method.dotted(f"{method.name}.")
+        for name, options in self.readout_options.items():
+            values |= options.dotted(f"{name}.")
         effective = {key: value for key, value in values.items() if key not in ignored}
         return {"method": self.method, "preset": self.preset, **nest(effective)}
 
@@ -105,6 +89,14 @@ class Recipe:
     def base(self) -> Base:
         assert isinstance(self.methods[0], Base)
         return self.methods[0]
+
+    @property
+    def pretrained(self) -> bool:
+        return registry.is_pretrained(self.general.backbone)
+
+    @property
+    def held_out(self) -> float:
+        return 0.0 if "held_out" in self._ignored() else self.general.held_out
 
     @property
     def readouts(self) -> tuple[str, ...]:
@@ -137,13 +129,18 @@ class Recipe:
             plan = method.plan(plan, task)
             if not isinstance(plan, Plan):
                 raise InputError(f"the `plan` of {method.name} must return a Plan")
-        return plan
+            if method is self.base and self.general.head_first.epochs and not self.base.frozen:
+                plan = with_head_first(plan, self.general.head_first)
+        return Plan(tuple(map(self.general.restrained, plan)))
+
+    def without_readouts(self, names: Collection[str]) -> "Recipe":
+        return Recipe.from_json(self.to_json() | {"readouts": [name for name in self.readouts if name not in names]})
 
     def check_images(self, shape: Sequence[int]) -> None:
         """Refuse images (height, width, channels) that these settings do not fit."""
         height, width, channels = shape
         for name, values in (("mean", self.general.mean), ("std", self.general.std)):
-            if values and len(values) != channels:
+            if values and len(values) != channels and not self.pretrained:
                 raise InputError(
                     f"{name} has {len(values)} values, but the images have {channels} channel(s); "
                     "set mean=none and std=none to measure them"
@@ -161,23 +158,35 @@ class Recipe:
         return self.general.memory_per_class or 0 if total is None else total // classes
 
     def _build(self, preset: str, stack: Sequence[type[Method]], values: Flat) -> None:
-        self.preset = preset
+        self.preset, values = preset, dict(values)
         if getattr(stack[0], "keeps", None) == "nothing":
             values = values | {"memory_per_class": 0, "memory_total": None}
+        of_readouts = {key: values.pop(key) for key in list(values) if key.split(".")[0] in registry.READOUTS}
         names = [method.name for method in stack]
         self.general = General.parse({key: value for key, value in values.items() if key.split(".")[0] not in names})
         self.methods = tuple(method.parse(values, f"{method.name}.") for method in stack)
-        if self.general.backbone not in registry.BACKBONES:
-            raise unknown("backbone", self.general.backbone, registry.BACKBONES)
-        for name in self.general.readouts:
-            if name not in registry.READOUTS:
-                raise unknown("read-out", name, registry.READOUTS)
-        if not self.readouts:
-            raise InputError("the only read-out asked for needs exemplars, and there are none")
+        self._check_readouts()
+        self.readout_options = {
+            name: registry.READOUTS[name].Options.parse(of_readouts, f"{name}.") for name in self.readouts
+        }
+        for add_on in self.methods[1:] if self.base.frozen else ():
+            if not (isinstance(add_on, AddOn) and add_on.base_phase_only and self.general.base_phase.epochs):
+                raise InputError(f"{add_on.name} changes training that {self.base.name} does not do")
         for method_name, name in self._needed_readouts().items():
             if name not in self.readouts:
                 raise InputError(f"{method_name} changes only the {name!r} read-out, which `readouts` leaves out")
         self.plan(Task(0, 0, 2, self._share(1)))
+
+    def _check_readouts(self) -> None:
+        for name in self.general.readouts:
+            if name not in registry.READOUTS:
+                raise unknown("read-out", name, registry.READOUTS)
+            if issubclass(registry.READOUTS[name], ClosedForm) and not self.base.frozen and self._share(1) == 0:
+                raise InputError(f"the {name!r} read-out needs exemplars when the net changes, and there are none")
+            if name == "cnn" and self.base.frozen:
+                raise InputError(f"the 'cnn' read-out needs a trained head, and {self.base.name} trains none")
+        if not self.readouts:
+            raise InputError("the only read-out asked for needs exemplars, and there are none")
 
     def _ignored(self) -> dict[str, str]:
         task = Task(1, 2, 2, self._share(1))
@@ -186,6 +195,23 @@ class Recipe:
             reasons["herding"] = "no exemplars are chosen"
         if task.exemplars is None:
             reasons |= dict.fromkeys(["memory_per_class", "memory_total"], f"{self.base.name} keeps every image")
+        if self.pretrained:
+            reasons |= dict.fromkeys(["mean", "std"], "a pretrained backbone brings its own")
+        if self.base.frozen:
+            reasons["increments"] = f"{self.base.name} trains nothing after the base phase"
+            reasons["head_first"] = f"{self.base.name} does not use the head"
+        if self.base.frozen and not self.general.base_phase.epochs:
+            of_training = ["backbone_rate", "freeze_statistics", "augment.pad", "augment.brightness"]
+            reasons |= dict.fromkeys(
+                of_training + ["augment.flip"] * ("ame" not in self.readouts), "nothing is trained"
+            )
+        if all(issubclass(registry.READOUTS[name], ClosedForm) for name in self.readouts):
+            reasons["held_out"] = "a closed-form read-out calibrates on its own sample"
+        for name in registry.READOUTS:
+            if name not in self.readouts:
+                reasons[name] = f"`readouts` leaves {name} out"
+            else:
+                reasons |= {f"{name}.{key}": why for key, why in self.readout_options[name].inactive().items()}
         for method in self.methods:
             own = method.inactive() | method.ignored(plan, task)
             reasons |= {f"{method.name}.{name}": reason for name, reason in own.items()}
@@ -209,7 +235,20 @@ def overlay(lower: Flat, upper: Flat) -> Flat:
     return expand_shorthand(lower) | expand_shorthand(upper)
 
 
-def _budget_for_rules(given: Flat, base: type[Method]) -> Flat:
+def _is_frozen(stack: Sequence[type[Method]]) -> bool:
+    return issubclass(stack[0], Base) and stack[0].frozen
+
+
+def _backbone_facts(name: Any) -> Flat:
+    """For preset rules. A folder need exist only now, so a stored recipe is not checked like this."""
+    if not isinstance(name, str):
+        return {}
+    if registry.is_pretrained(name) and not pretrained.can_name_one(name):
+        raise unknown("backbone", name, [*registry.BACKBONES, "timm:NAME", "hf:NAME"])
+    return {"pretrained": registry.is_pretrained(name)}
+
+
+def _budget(given: Flat, base: type[Method]) -> Flat:
     """Preset rules ask whether memory_per_class is 0, which must be so however the exemplars come to be none."""
     if getattr(base, "keeps", None) == "nothing":
         return given | {"memory_per_class": 0}
@@ -219,18 +258,20 @@ def _budget_for_rules(given: Flat, base: type[Method]) -> Flat:
 
 
 def _keys(stack: Sequence[type[Method]]) -> list[str]:
-    return [*General.described(), *(key for method in stack for key in method.described(f"{method.name}."))]
+    sections = [*((each.name, each) for each in stack), *((name, r.Options) for name, r in registry.READOUTS.items())]
+    return [*General.described(), *(key for name, section in sections for key in section.described(f"{name}."))]
 
 
 def _check_names(given: Flat, stack: Sequence[type[Method]]) -> None:
     names, valid = [method.name for method in stack], _keys(stack)
     for name in names:
-        if name in (*General.model_fields, *RUN_SECTIONS, "method", "preset", "epochs"):
+        taken = (*General.model_fields, *RUN_SECTIONS, *registry.READOUTS, "method", "preset", "epochs")
+        if name in taken and name not in registry.BUILT_IN:
             raise InputError(f"a method cannot be named {name!r}, which is a setting")
     for key in given:
         if key in valid:
             continue
         section = key.split(".")[0]
-        if section not in names and section in registry.method_names():
+        if section not in (*names, *registry.READOUTS) and section in registry.method_names():
             raise InputError(f"{key} would have no effect: the method is {'+'.join(names)}, without {section}")
         raise unknown("setting", key, [*valid, "epochs"])

@@ -16,6 +16,7 @@ from cafeboost.methods.cafeboost import CafeBoost
 from cafeboost.methods.cscct import CSCCT
 from cafeboost.methods.cwd import CwD
 from cafeboost.methods.dce import DCE
+from cafeboost.methods.frozen import LDA, NCM, FeCAM, RanPAC
 from cafeboost.methods.geodl import GeoDL
 from cafeboost.methods.icarl import ICaRL
 from cafeboost.methods.lucir import LUCIR
@@ -25,6 +26,10 @@ from cafeboost.methods.podnet import PODNet
 from cafeboost.methods.wa import WA
 from cafeboost.net.backbone import Backbone
 from cafeboost.net.resnet import DESIGNS, ResNet
+from cafeboost.readouts.closed_form.fecam import Mahalanobis
+from cafeboost.readouts.closed_form.lda import Discriminant
+from cafeboost.readouts.closed_form.ncm import NearestMean
+from cafeboost.readouts.closed_form.ranpac import RandomRidge
 from cafeboost.readouts.means import AllMeans, ExemplarMeans
 from cafeboost.readouts.readout import Logits, Readout
 from cafeboost.source_code import LOADED_PREFIX, class_digest, content_digest
@@ -32,11 +37,17 @@ from cafeboost.source_code import LOADED_PREFIX, class_digest, content_digest
 ENTRY_POINT_GROUP = "cafeboost.methods"
 ALIASES = {"dde": ("dce", "mer")}
 
-_BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet)
+_BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet, NCM, LDA, FeCAM, RanPAC)
 _ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
 BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
-READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in (Logits, ExemplarMeans, AllMeans)}
+_READOUTS = (Logits, ExemplarMeans, AllMeans, NearestMean, Discriminant, Mahalanobis, RandomRidge)
+READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in _READOUTS}
 BACKBONES = {name: design.summary for name, design in DESIGNS.items()}
+
+
+def is_pretrained(backbone: str) -> bool:
+    """Any name but a built-in one is a model on a hub or a folder."""
+    return backbone not in BACKBONES
 
 
 def build_backbone(name: str, channels: int) -> Backbone:

@@ -3,25 +3,26 @@
 Losses and actions are frozen dataclasses rather than closures, so that the base-phase cache can see their settings.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal, Protocol, get_args
 
 import torch
 from torch import Tensor
 
+from cafeboost.data.augment import Viewpoint
 from cafeboost.data.images import Images
 from cafeboost.errors import InputError, unknown
 from cafeboost.net.net import Net, Output
 from cafeboost.progress import Progress
 from cafeboost.schedule import Schedule
 
-Slot = Literal["main", "extend", "remember", "balance", "calibrate"]
+Slot = Literal["prepare", "main", "extend", "remember", "balance", "calibrate"]
 
 
 @dataclass(frozen=True)
 class Task:
-    """One phase, in numbers. Labels below `old` were learned earlier."""
+    """One phase, in numbers. Labels below `old` were learned earlier. `new` is 0 if it only extends known classes."""
 
     index: int
     old: int
@@ -38,7 +39,8 @@ class Task:
 
     @property
     def old_rows_frozen(self) -> dict[str, float]:
-        return {name: 0.0 for index in range(self.index) for name in self.rows_of(index)}
+        """Empty without new classes, when the old rows are all there is to train."""
+        return {name: 0.0 for index in range(self.index if self.new else 0) for name in self.rows_of(index)}
 
 
 class Notes(dict[str, Tensor]):
@@ -63,6 +65,13 @@ class Phase(Protocol):
     notes: Notes
     progress: Progress
     past: Images | None  # every earlier training image; only an oracle may read it
+
+    @property
+    def fingerprints(self) -> Tensor:
+        """Of the pool's images, on the CPU."""
+
+    def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
+        """The whole pool through the finished net, a batch at a time. Nothing is kept."""
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         """The net's output as it is now: evaluation mode, no augmentation, the stage's necks and calibrators."""

@@ -1,11 +1,11 @@
-"""Class-balanced fine-tuning of the head."""
+"""Stages that train only the head: class-balanced fine-tuning, and a warm-up."""
 
 from dataclasses import replace
 
 from cafeboost.actions.herding import Exemplars
 from cafeboost.losses.distillation import FeatureDistillation, SpatialDistillation
 from cafeboost.schedule import Schedule
-from cafeboost.stage import Stage
+from cafeboost.stage import Plan, Stage
 
 
 def balancing_stage(main: Stage, schedule: Schedule) -> Stage:
@@ -23,3 +23,12 @@ def balancing_stage(main: Stage, schedule: Schedule) -> Stage:
         taps=False,
         terms={role: term for role, term in main.terms.items() if not isinstance(term, constant)},
     )
+
+
+def with_head_first(plan: Plan, schedule: Schedule) -> Plan:
+    """Fit the head before `main`, whose first gradients would otherwise spoil a good backbone (Kumar et al., 2022)."""
+    main = plan["main"]
+    of_head = {name: rate for name, rate in main.rates.items() if name.startswith("head")}
+    stage = balancing_stage(main, schedule)
+    stage = replace(stage, name="head", slot="prepare", setup=main.setup, rows=main.rows)
+    return plan.edit("main", setup=()).add(replace(stage, rates={"": 0.0, "head": 1.0} | of_head))

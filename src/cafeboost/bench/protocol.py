@@ -105,12 +105,17 @@ def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
     )
     if test is None:
         raise InputError(f"{dataset.name} has no test images; hold some out with protocol.validation=0.1")
-    for kind, images in (("training", train), ("validation" if protocol.validation else "test", test)):
-        if empty := [name for name, count in zip(names, images.counts(), strict=True) if not count]:
-            raise InputError(f"class {empty[0]!r} of {dataset.name} has no {kind} image")
+    if empty := [name for name, count in zip(names, train.counts(), strict=True) if not count]:
+        raise InputError(f"class {empty[0]!r} of {dataset.name} has no training image")
     ordered = tuple(names[label] for label in order)
     train, test = (images.relabelled(ordered) for images in (train, test))
-    return Scenario(train.take(train.labels.argsort(stable=True)), test.take(test.labels.argsort(stable=True)), sizes)
+    train, test = (images.take(images.labels.argsort(stable=True)) for images in (train, test))
+    scenario = Scenario(train, test, sizes)
+    if 0 in scenario.test_counts:
+        first = ordered[sum(sizes[: scenario.test_counts.index(0)])]
+        kind = "validation" if protocol.validation else "test"
+        raise InputError(f"class {first!r} of {dataset.name} has no {kind} image, nor has any other of its phase")
+    return scenario
 
 
 def _hold_out(images: Images, share: float) -> tuple[Images, Images]:

@@ -12,12 +12,16 @@ from cafeboost.bench import environment
 from cafeboost.bench.metrics import Metrics
 from cafeboost.bench.protocol import Protocol, Scenario, build_scenario, parse_name
 from cafeboost.bench.result import Result
+from cafeboost.data import pictures
 from cafeboost.data.images import Dataset
+from cafeboost.data.photos.listing import some
 from cafeboost.data.sources import load_dataset
 from cafeboost.engine.feed import passes_per_image
 from cafeboost.engine.runtime import Compute, Runtime
 from cafeboost.errors import InputError
-from cafeboost.learner import Learner, is_model
+from cafeboost.learner import Learner
+from cafeboost.model.archive import Archive
+from cafeboost.model.building import own_framing
 from cafeboost.progress import Progress
 from cafeboost.recipe import Recipe, overlay
 from cafeboost.settings import flatten
@@ -48,7 +52,8 @@ def run(
     settled = resolve_protocol(recipe, protocol or {})
     started = time.monotonic()
     scenario, name = _load("sample" if data is None else data, settled, progress)
-    recipe.check_images(scenario.train.shape)
+    if not recipe.pretrained:
+        own_framing(recipe, scenario.train.pixels)  # refuses images that the recipe does not fit
     work = _planned_work(recipe, scenario)
     identity = _identity(recipe, settled, scenario)
     folder = Folder(_default_folder(name, recipe, identity) if out is None else Path(out), (_RECORD,))
@@ -64,12 +69,12 @@ def run(
             learner = _open_learner(folder.path / "model", recipe, compute, len(scored))
         for phase in range(len(scored), len(scenario.sizes)):
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
-            if len(learner.phases) == phase:  # or else it was committed, but not yet scored
+            if len(_phases(learner)) == phase:  # or else it was committed, but not yet scored
                 learner.learn(scenario.training_images(phase), past=scenario.earlier_images(phase), progress=progress)
             correct = _count_correct(learner, scenario, phase, progress)
             scored.append({"correct": correct, "seconds": round(time.monotonic() - started, 2)})
             started = time.monotonic()
-            state |= {"environment": environment.describe(runtime), "cached": learner.phases[0]["from_cache"]}
+            state |= {"environment": environment.describe(runtime), "cached": _phases(learner)[0]["from_cache"]}
             folder.write(_RECORD, state)
             tested = scenario.test_images(phase)
             accuracy = {readout: 100 * sum(counts) / len(tested) for readout, counts in correct.items()}
@@ -90,7 +95,12 @@ def resolve_protocol(recipe: Recipe, settings: Mapping[str, Any]) -> Protocol:
 
 def _load(data: str | os.PathLike[str] | Dataset, protocol: Protocol, progress: Progress) -> tuple[Scenario, str]:
     dataset = data if isinstance(data, Dataset) else load_dataset(data, progress)
-    return build_scenario(dataset, protocol), dataset.name
+    scenario = build_scenario(dataset, protocol)
+    if unscored := [
+        repr(name) for name, count in zip(scenario.test.names, scenario.test.counts(), strict=True) if not count
+    ]:
+        progress.note(f"no image scores these classes: {some(unscored)}")
+    return scenario, dataset.name
 
 
 def _planned_work(recipe: Recipe, scenario: Scenario) -> list[float]:
@@ -112,7 +122,8 @@ def _identity(recipe: Recipe, protocol: Protocol, scenario: Scenario) -> dict[st
     """All that must be the same for a run to be resumed."""
     settings = {key: value for key, value in protocol.dotted().items() if key not in protocol.inactive()}
     splits = {"train": scenario.train, "test": scenario.test}
-    tensors = {f"{split} {part}": getattr(splits[split], part) for split in splits for part in ("pixels", "labels")}
+    tensors = {f"{split} pixels": pictures.contents(images.pixels) for split, images in splits.items()}
+    tensors |= {f"{split} labels": images.labels for split, images in splits.items()}
     sources = {method.name: registry.source_digest(type(method)) for method in recipe.methods}
     return {
         "recipe": recipe.to_json(),
@@ -137,12 +148,17 @@ def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
 
 
 def _open_learner(path: Path, recipe: Recipe, compute: Compute, phases_scored: int) -> Learner:
-    if not phases_scored and not is_model(path):
-        return Learner.create(path, recipe, compute=compute)
+    if not phases_scored and not Archive(path).exists():
+        return Learner(path, recipe, compute, history=0)
     learner = Learner.open(path, compute=compute)
-    if len(learner.phases) - phases_scored not in (0, 1):
+    learner._history = 0
+    if len(_phases(learner)) - phases_scored not in (0, 1) or learner._archive.history:
         raise InputError(f"{path} is not the model that this run left; choose another folder")
     return learner
+
+
+def _phases(learner: Learner) -> list[dict[str, Any]]:
+    return learner._archive.record.get("phases", [])
 
 
 def _difference(there: Mapping[str, Any], here: Mapping[str, Any]) -> str | None:

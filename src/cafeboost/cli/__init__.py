@@ -1,18 +1,29 @@
 """The command line. Commands import the library only when they run, so that `--help` is instant."""
 
+import atexit
+import gc
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from cafeboost import __version__
+from cafeboost.cli.inspect import evaluate, info
+from cafeboost.cli.learn import learn
 from cafeboost.cli.listing import list_things
+from cafeboost.cli.manage import export, forget, rename, rollback
+from cafeboost.cli.predict import predict
 from cafeboost.cli.run import run
 from cafeboost.errors import CafeboostError, printable
 
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(run)
-app.command("list")(list_things)
+for command in (learn, predict, evaluate, info, export, rollback, rename, forget):
+    app.command(rich_help_panel="Your own photos")(command)
+app.command(rich_help_panel="Benchmarks")(run)
+app.command("list", rich_help_panel="Benchmarks")(list_things)
 
 
 def _show_version(asked: bool) -> None:
@@ -29,6 +40,12 @@ def _root(
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the terminal cannot encode must not end the command
+        sys.stdout.reconfigure(errors="backslashreplace")
+    # Importing torch and a model library makes millions of lasting objects. Searching them for garbage, over and over
+    # and again at exit, costs seconds.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         app(prog_name="cafeboost")
     except (CafeboostError, OSError) as error:

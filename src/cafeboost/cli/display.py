@@ -3,15 +3,18 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 from rich import box
 from rich import progress as bars
 from rich.table import Table
 
-from cafeboost.bench.result import Result
 from cafeboost.cli.text import plain_console
 from cafeboost.errors import printable
 from cafeboost.progress import Progress
+
+if TYPE_CHECKING:
+    from cafeboost.bench.result import Result
 
 _SECONDS_BETWEEN_LINES = 2.0
 
@@ -29,13 +32,18 @@ class Lines(Progress):
         self.done = self.total = self._performed = 0.0
         self._started: float | None = None
         self._last_line = 0.0
-        self._phase, self._stage, self._epochs = "", "", 0
+        self._phase, self._stage, self._counting, self._epochs = "", "", "", 0
 
     def note(self, text: str) -> None:
         self.console.print(printable(text), soft_wrap=True)
 
     def download(self, name: str, received: int, total: int) -> None:
         self.status(f"downloading {name}: {received / 1e6:.1f} of {total / 1e6:.1f} MB", final=received == total)
+
+    def counted(self, work: str, done: int, total: int) -> None:
+        if work != self._counting:  # short work needs no line
+            self._counting, self._last_line = work, time.monotonic()
+        self.status(f"{self._phase} {work}: {done:,} of {total:,}".lstrip(), final=False)
 
     def phase_started(self, index: int, count: int, work_done: float, work_total: float) -> None:
         self._started = self._started or time.monotonic()
@@ -53,7 +61,7 @@ class Lines(Progress):
 
     def epoch_ended(self, epoch: int, losses: Mapping[str, float]) -> None:
         text = f"{self._phase} {self._stage} epoch {epoch}/{self._epochs}  loss {sum(losses.values()):.3f}"
-        self.status(text, final=epoch == self._epochs)
+        self.status(text.lstrip(), final=epoch == self._epochs)
 
     def phase_scored(self, index: int, classes: int, accuracy: Mapping[str, float]) -> None:
         scores = "  ".join(f"{name} {value:.2f}" for name, value in accuracy.items())
@@ -92,35 +100,45 @@ class Bar(Lines):
         super().download(name, received, total)
         self.live.update(self._task, completed=received, total=total + 1)
 
+    def counted(self, work: str, done: int, total: int) -> None:
+        super().counted(work, done, total)
+        if not self.total:  # a run shows its progress as a whole
+            self.live.update(self._task, completed=done, total=total + 1)
+
     def stage_started(self, name: str, epoch: int, epochs: int) -> None:
         super().stage_started(name, epoch, epochs)
-        self.status(f"{self._phase} {name}", final=False)
+        self.status(f"{self._phase} {name}".lstrip(), final=False)
+
+    def epoch_ended(self, epoch: int, losses: Mapping[str, float]) -> None:
+        super().epoch_ended(epoch, losses)
+        if not self.total:
+            self.live.update(self._task, completed=epoch, total=self._epochs + 1)
 
     def worked(self, passes: float) -> None:
         super().worked(passes)
-        # Just short of the end, where the spinner would stop for good.
-        self.live.update(self._task, completed=min(self.done, self.total - 1), total=self.total, eta=self.eta())
+        if self.total:  # just short of the end, where the spinner would stop for good
+            self.live.update(self._task, completed=min(self.done, self.total - 1), total=self.total, eta=self.eta())
 
     def status(self, text: str, final: bool) -> None:
         self.live.update(self._task, description=printable(text))
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
-    display = Bar() if plain_console(stderr=True).is_interactive else Lines()
+def showing_progress(live: bool = True, resumable: bool = True) -> Iterator[Progress]:
+    display = Bar() if live and plain_console(stderr=True).is_interactive else Lines()
     try:
         if isinstance(display, Bar):
             display.live.start()
         yield display
     except KeyboardInterrupt:
-        display.note("interrupted; the same command resumes")
+        display.note("interrupted" + "; the same command resumes" * resumable)
         raise
     finally:
         if isinstance(display, Bar):
             display.live.stop()
 
 
-def print_result(result: Result) -> None:
+def print_result(result: "Result") -> None:
     table = Table("read-out", box=box.SIMPLE_HEAD)
     for heading in (
         "average\naccuracy",

@@ -8,6 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 _TOPICS = ("methods", "settings", "presets", "backbones", "readouts", "data")
+_PRETRAINED = {
+    "timm:NAME": "a pretrained model of timm's, such as timm:resnet18.a1_in1k",
+    "hf:NAME": "an image encoder on the Hugging Face Hub, such as hf:facebook/dinov2-small",
+    "FOLDER": "a model that either of those libraries saved",
+}
 
 
 def list_things(
@@ -33,18 +38,19 @@ def list_things(
             rows = [(each, "base" if issubclass(cls, Base) else "add-on", _summary(cls)) for each, cls in found.items()]
             _print(name, rows + [(alias, "add-on", "+".join(parts)) for alias, parts in registry.ALIASES.items()])
         elif name == "settings":
-            _print(name, _settings(method, preset or presets.DEFAULT))
+            _print(name, _settings(method, preset))
         elif name == "readouts":
             _print(name, ((each, _summary(cls)) for each, cls in registry.READOUTS.items()))
         else:
-            _print(name, {"presets": presets.summaries(), "backbones": registry.BACKBONES, "data": NAMED}[name].items())
+            backbones = registry.BACKBONES | _PRETRAINED
+            _print(name, {"presets": presets.summaries(), "backbones": backbones, "data": NAMED}[name].items())
 
 
 def _summary(cls: type) -> str:
     return inspect.cleandoc(cls.__doc__ or "").partition("\n")[0]
 
 
-def _settings(method: str | None, preset: str) -> Iterable[tuple[str, str, str]]:
+def _settings(method: str | None, preset: str | None) -> Iterable[tuple[str, str, str]]:
     """With no stack named, each method's as it would be alone or on LUCIR."""
     from cafeboost import registry
     from cafeboost.bench.run import resolve_protocol
@@ -55,9 +61,13 @@ def _settings(method: str | None, preset: str) -> Iterable[tuple[str, str, str]]
     recipe = Recipe(method, preset=preset)
     sections = [("", recipe.general), ("protocol.", resolve_protocol(recipe, {})), ("compute.", Compute())]
     methods = list(recipe.methods)
+    readouts = recipe.readout_options
     if not method:
         stacks = {name: name if issubclass(cls, Base) else f"lucir+{name}" for name, cls in registry.BUILT_IN.items()}
-        methods = [each for name in stacks for each in Recipe(stacks[name], preset=preset).methods if each.name == name]
+        recipes = {name: Recipe(stack, preset=recipe.preset) for name, stack in stacks.items()}
+        methods = [each for name in recipes for each in recipes[name].methods if each.name == name]
+        readouts = {name: options for each in recipes.values() for name, options in each.readout_options.items()}
+    sections += [(f"{name}.", options) for name, options in readouts.items()]
     for prefix, settings in [*sections, *((f"{each.name}.", each) for each in methods)]:
         values = settings.dotted(prefix)
         for key, description in settings.described(prefix).items():

@@ -1,44 +1,37 @@
 """`cafeboost run`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
-from typer import Option
-
-from cafeboost.errors import InputError, unknown
-
-if TYPE_CHECKING:
-    from cafeboost.settings import Flat
-
-
-def _option(metavar: str, text: str, *names: str) -> Any:
-    return Option(*names, metavar=metavar, help=text, show_default=False)
+from cafeboost.cli.options import Assignments, Config, Device, option, settings_of
+from cafeboost.errors import unknown
 
 
 def run(
-    data: Annotated[str | None, _option("SOURCE", "A data set's name or path. Default: a built-in sample.")] = None,
-    method: Annotated[str | None, _option("STACK", "A base and its add-ons. Default: lucir+cafeboost.")] = None,
-    preset: Annotated[str | None, _option("NAME", "demo (the default), cpu, paper, ...")] = None,
-    backbone: Annotated[str | None, _option("NAME", "The network, in place of the preset's.")] = None,
-    base: Annotated[int | None, _option("N", "Classes in the base phase. Default: half.")] = None,
-    steps: Annotated[int | None, _option("N", "Increments after the base phase. Default: 5.")] = None,
-    memory: Annotated[int | None, _option("PER_CLASS", "Exemplars to keep; 0 for none.")] = None,
-    order: Annotated[int | None, _option("N", "Class order, from 1.")] = None,
-    seed: Annotated[int | None, _option("N", "Seed for weights, batches and augmentation.")] = None,
-    epochs: Annotated[int | None, _option("N", "Epochs of every phase.")] = None,
-    validation: Annotated[float | None, _option("SHARE", "Score on this share of the training images.")] = None,
-    device: Annotated[str | None, _option("NAME", "auto (the default), cpu, cuda, cuda:N or mps.")] = None,
-    config: Annotated[Path | None, _option("FILE", "A TOML file of settings. Flags win over it.")] = None,
-    assignments: Annotated[list[str] | None, _option("KEY=VALUE", "Any setting; see `list settings`.", "--set")] = None,
-    out: Annotated[Path | None, _option("DIR", "The run's folder. Default: one under runs/.")] = None,
+    data: Annotated[str | None, option("SOURCE", "A data set's name or path. Default: a built-in sample.")] = None,
+    method: Annotated[str | None, option("STACK", "A base and its add-ons. Default: lucir+cafeboost.")] = None,
+    preset: Annotated[str | None, option("NAME", "demo (the default), cpu, paper, ...")] = None,
+    backbone: Annotated[str | None, option("NAME", "A built-in name, timm:NAME, hf:NAME or a folder.")] = None,
+    base: Annotated[int | None, option("N", "Classes in the base phase. Default: half.")] = None,
+    steps: Annotated[int | None, option("N", "Increments after the base phase. Default: 5.")] = None,
+    memory: Annotated[int | None, option("PER_CLASS", "Exemplars to keep; 0 for none.")] = None,
+    order: Annotated[int | None, option("N", "Class order, from 1.")] = None,
+    seed: Annotated[int | None, option("N", "Seed for weights, batches and augmentation.")] = None,
+    epochs: Annotated[int | None, option("N", "Epochs of every phase.")] = None,
+    validation: Annotated[float | None, option("SHARE", "Score on this share of the training images.")] = None,
+    device: Device = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    out: Annotated[Path | None, option("DIR", "The run's folder. Default: one under runs/.")] = None,
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
+    from cafeboost import presets
     from cafeboost.bench.protocol import Protocol
     from cafeboost.bench.run import run as run_benchmark
     from cafeboost.cli.display import print_result, showing_progress
     from cafeboost.engine.runtime import Compute
-    from cafeboost.recipe import RUN_SECTIONS, Recipe, overlay
-    from cafeboost.settings import nest, read_config
+    from cafeboost.recipe import RUN_SECTIONS, Recipe
+    from cafeboost.settings import nest
 
     flags = {
         "data": data,
@@ -54,10 +47,9 @@ def run(
         "protocol.validation": validation,
         "compute.device": device,
     }
-    values = overlay(read_config(config) if config else {}, _merge(flags, assignments or []))
-    for key in ("data", "method", "preset"):
-        if key in values and not (isinstance(values[key], str) and values[key]):
-            raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
+    values = settings_of(flags, assignments, config)
+    if "backbone" not in values:  # or a closed-form method would bring a pretrained one into a benchmark
+        values.setdefault("preset", presets.DEFAULT)
     source = values.pop("data", None)
     run_keys = Protocol.described("protocol.") | Compute.described("compute.")
     for key in values:
@@ -69,14 +61,3 @@ def run(
         protocol = nest(of_run).get("protocol")
         result = run_benchmark(recipe, protocol, data=source, out=out, compute=compute, progress=progress)
     print_result(result)
-
-
-def _merge(flags: "Flat", assignments: list[str]) -> "Flat":
-    from cafeboost.settings import parse_assignment
-
-    values = {key: value for key, value in flags.items() if value is not None}
-    for assignment in assignments:
-        for key, value in parse_assignment(assignment).items():
-            if values.setdefault(key, value) != value:
-                raise InputError(f"{key} is given twice, as {values[key]!r} and as {value!r}")
-    return values

@@ -1,6 +1,9 @@
 """Users' text on a terminal."""
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
+
+from cafeboost.errors import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -14,3 +17,24 @@ def plain_console(stderr: bool = False) -> "Console":
     if not console.is_terminal:
         console.width = 120
     return console
+
+
+def print_line(text: str) -> None:
+    print(printable(text))
+
+
+def percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}%"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
+    """A heading that ends in ">" is right-aligned. No cell is cut or wrapped, so a path can be copied or searched."""
+    from rich.cells import cell_len
+
+    lines = [[each.rstrip(">") for each in headings], *([printable(str(cell)) for cell in row] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        parts = zip(headings, line, gaps, strict=True)
+        print("  ".join(gap + cell if heading.endswith(">") else cell + gap for heading, cell, gap in parts).rstrip())
+    print()

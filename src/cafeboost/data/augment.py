@@ -5,6 +5,7 @@ student, the teacher and a neighbour search in exactly the same way.
 """
 
 import math
+from typing import NamedTuple
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
@@ -22,6 +23,16 @@ def draw_views(count: int, generator: torch.Generator) -> Tensor:
     return torch.rand(count, 6, generator=generator)
 
 
+class Viewpoint(NamedTuple):
+    """A fixed way of looking at an image, outside training."""
+
+    mirrored: bool = False
+    zoom: float = 1.0
+
+
+PLAIN = Viewpoint()
+
+
 class Augment(Settings):
     pad: NonNegativeInt = 4
     """Shift each image by up to this many pixels, filling with black."""
@@ -32,12 +43,15 @@ class Augment(Settings):
     brightness: float = Field(default=0.0, ge=0, le=1)
     """Multiply each image by a factor within this distance of 1."""
 
-    def plain(self, pixels: Tensor, mirrored: bool = False) -> Tensor:
+    def plain(self, pixels: Tensor, viewpoint: Viewpoint = PLAIN) -> Tensor:
         """The test-time view of a batch (count x height x width x channels)."""
         if self.crop:
-            top, left = (pixels.shape[1] - self.crop) // 2, (pixels.shape[2] - self.crop) // 2
-            pixels = pixels[:, top : top + self.crop, left : left + self.crop]
-        return pixels.flip(2) if mirrored else pixels
+            pixels = _centre(pixels, self.crop, self.crop)
+        if viewpoint.zoom != 1:
+            size = pixels.shape[1:3]
+            part = _centre(pixels, *(max(1, round(side / viewpoint.zoom)) for side in size))
+            pixels = F.interpolate(part.permute(0, 3, 1, 2).float(), size, mode="bicubic").permute(0, 2, 3, 1)
+        return pixels.flip(2) if viewpoint.mirrored else pixels
 
     def flips(self, views: Tensor) -> Tensor:
         return views[:, _FLIP] < (0.5 if self.flip else 0.0)
@@ -56,6 +70,11 @@ class Augment(Settings):
 
     def inactive(self) -> dict[str, str]:
         return {"pad": "augment.crop takes its place"} if self.crop else {}
+
+
+def _centre(pixels: Tensor, height: int, width: int) -> Tensor:
+    top, left = (pixels.shape[1] - height) // 2, (pixels.shape[2] - width) // 2
+    return pixels[:, top : top + height, left : left + width]
 
 
 def _shifted(pixels: Tensor, views: Tensor, flipped: Tensor, pad: int) -> Tensor:

@@ -1,14 +1,19 @@
-"""Labelled images in memory."""
+"""Labelled images."""
 
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from cafeboost.data import pictures
+from cafeboost.data.pictures import Pixels
+
+_IMAGES_AT_ONCE = 256
+
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    pixels: Tensor  # uint8, count x height x width x channels (1 or 3)
+    pixels: Pixels  # uint8, count x height x width x channels (1 or 3)
     labels: Tensor  # int64 positions in `names`
     names: tuple[str, ...]
 
@@ -26,12 +31,18 @@ class Images:
 
     def channel_statistics(self) -> tuple[list[float], list[float]]:
         """Each channel's mean and deviation on a scale of 0 to 1, from a histogram: no copy in floats is made."""
-        planes = self.pixels.unbind(3)
-        shares = torch.stack([plane.flatten().bincount(minlength=256) for plane in planes]).double() / planes[0].numel()
+        histogram = torch.zeros(self.shape[2], 256).double()
+        for batch in pictures.batches(self.pixels, _IMAGES_AT_ONCE):
+            histogram += torch.stack([plane.flatten().bincount(minlength=256) for plane in batch.unbind(3)])
+        shares = histogram / histogram.sum(1, keepdim=True)
         levels = torch.arange(256).double() / 255
         mean = shares @ levels
         deviation = (shares * (levels - mean[:, None]).square()).sum(1).sqrt()
         return mean.tolist(), deviation.clamp(min=1 / 255).tolist()
+
+    def loaded(self) -> Tensor:
+        """The pixels, all in memory."""
+        return pictures.loaded(self.pixels)
 
     def take(self, rows: Tensor | slice) -> "Images":
         return Images(self.pixels[rows], self.labels[rows], self.names)

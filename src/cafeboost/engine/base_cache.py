@@ -19,7 +19,7 @@ from cafeboost.store.folder import Folder, digest_json, digest_tensors
 
 _RECORD = "weights"
 _PACKAGE = Path(__file__).parent.parent
-_TRAINING_CODE = ("engine/*.py", "net/*.py", "losses/*.py", "actions/*.py", "data/augment.py", "s*.py")
+_TRAINING_CODE = ("engine/*.py", "net/**/*.py", "losses/*.py", "actions/*.py", "data/augment.py", "framing.py", "s*.py")
 
 
 class _OpaqueError(Exception):
@@ -85,7 +85,8 @@ def _idle_digest(work: Workspace) -> str:
 def _key(work: Workspace) -> str:
     stage, runtime, idle = work.stage, work.runtime, work.idle_modules()
     steps = stage.schedule.epochs * len(batch_sizes(len(work.labels), stage.schedule.batch_size))
-    modules = {name: module for name, module in work.net.named_modules() if not f"{name}.".startswith(idle)}
+    left_out = (*idle, "backbone.model.")  # a pretrained model is described by its blueprint
+    modules = {name: module for name, module in work.net.named_modules() if not f"{name}.".startswith(left_out)}
     code = [path for pattern in _TRAINING_CODE for path in sorted(_PACKAGE.glob(pattern))]
     return digest_json(
         {
@@ -93,6 +94,7 @@ def _key(work: Workspace) -> str:
             "modules": _describe(modules),
             "weights": digest_tensors(_active_state(work)),
             "pool": work.digest,
+            "framing": _describe(work.framing),
             "augment": _describe(work.augment),
             "seed": work.seed,
             "runtime": [runtime.device.type, runtime.precision, runtime.compiles(steps), torch.__version__],

@@ -6,7 +6,7 @@ from dataclasses import fields
 import torch
 from torch import Tensor
 
-from cafeboost.data.augment import Augment
+from cafeboost.data.augment import Augment, Viewpoint
 from cafeboost.engine.runtime import Runtime
 from cafeboost.net.backbone import Backbone, Trunk
 from cafeboost.net.net import Net, Output
@@ -41,13 +41,27 @@ class Extractor:
         backbone, key = self.backbone(), (id(pixels), mirrored)
         if key in self._kept:
             return self._kept[key][1]
-        trunk = self._extract(backbone, len(pixels), lambda rows: self._augment.plain(pixels[rows], mirrored))
+        trunk = self._extract(backbone, pixels, lambda rows: self._augment.plain(pixels[rows], Viewpoint(mirrored)))
         if keep:
             self._kept[key] = pixels, trunk  # holding the pixels keeps their id from being reused
         return trunk
 
     def augmented_trunk(self, pixels: Tensor, views: Tensor) -> Trunk:
-        return self._extract(self.backbone(), len(pixels), lambda rows: self._augment.apply(pixels[rows], views[rows]))
+        return self._extract(self.backbone(), pixels, lambda rows: self._augment.apply(pixels[rows], views[rows]))
+
+    def looking(self, viewpoints: Collection[Viewpoint], taps: bool) -> Callable[[Tensor], dict[Viewpoint, Output]]:
+        """A function from one batch to its outputs, padding included. It holds until the net is trained again."""
+        backbone, taps = self._runtime.frozen(self.net.backbone), taps or self.net.needs_maps()
+        self.net.eval()
+
+        @torch.no_grad()
+        def look(pixels: Tensor) -> dict[Viewpoint, Output]:
+            self._progress.worked(len(viewpoints) * len(pixels))
+            size, pixels = self._runtime.inference_batch(pixels.shape[1:]), pixels.to(self._runtime.device)
+            views = {viewpoint: self._augment.plain(pixels, viewpoint) for viewpoint in viewpoints}
+            return {each: self.net.finish(self._padded(backbone, views[each], size, taps)) for each in views}
+
+        return look
 
     @torch.no_grad()
     def finish(self, trunk: Trunk, without: Collection[str] = (), calibrators: Collection[str] | None = None) -> Output:
@@ -58,16 +72,12 @@ class Extractor:
         return Output(trunk.maps, **{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
 
     @torch.no_grad()
-    def _extract(self, backbone: Backbone, count: int, view: Callable[[slice], Tensor]) -> Trunk:
-        size, taps = self._runtime.inference_batch, self.net.needs_maps()
+    def _extract(self, backbone: Backbone, images: Tensor, view: Callable[[slice], Tensor]) -> Trunk:
+        count, size, taps = len(images), self._runtime.inference_batch(images.shape[1:]), self.net.needs_maps()
         whole: Trunk | None = None
         for start in range(0, count, size):
-            rows = slice(start, start + size)
-            pixels = view(rows).to(self._runtime.device)
-            real = len(pixels)
-            # One shape for every batch: kernels are chosen once, and no image's result depends on the others.
-            padded = torch.cat([pixels, pixels.new_zeros(size - real, *pixels.shape[1:])]) if real < size else pixels
-            pooled, maps = self._runtime.trunk(backbone, self.net.prepare(padded), taps)
+            rows, real = slice(start, start + size), min(size, count - start)
+            pooled, maps = self._padded(backbone, view(rows).to(self._runtime.device), size, taps)
             if whole is None:
                 last_map = tuple(each.new_empty(count, *each.shape[1:]) for each in maps[-1:])
                 whole = Trunk(pooled.new_empty(count, pooled.shape[1]), last_map)
@@ -76,3 +86,9 @@ class Extractor:
             self._progress.worked(real)
         assert whole is not None, "there are no images"
         return whole
+
+    def _padded(self, backbone: Backbone, pixels: Tensor, size: int, taps: bool) -> Trunk:
+        """One shape for every batch: kernels are chosen once, and no image's result depends on the others."""
+        if len(pixels) < size:
+            pixels = torch.cat([pixels, pixels.new_zeros(size - len(pixels), *pixels.shape[1:])])
+        return self._runtime.trunk(backbone, self.net.prepare(pixels), taps)

@@ -1,6 +1,6 @@
 """The device, and the ways of running faster on it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from importlib.util import find_spec
 from typing import Literal
@@ -40,10 +40,14 @@ class Runtime:
         self.precision = compute.precision
         if self.precision == "auto":
             self.precision = "bfloat16" if native_bfloat16 else "float32"
-        self.inference_batch = 64 if self.device.type == "cpu" else 512
         if self.cuda:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
+
+    def inference_batch(self, shape: Sequence[int]) -> int:
+        """For images of this height and width. Short batches are padded, so large images go in small ones."""
+        most, pixels = (64, 4 * 224**2) if self.device.type == "cpu" else (512, 64 * 224**2)
+        return max(1, min(most, pixels // (shape[0] * shape[1])))
 
     def place(self, module: nn.Module) -> None:
         module.to(self.device)

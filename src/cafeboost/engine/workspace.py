@@ -1,10 +1,14 @@
 """One phase's net, teacher and images, on the device. Actions know it as `Phase`."""
 
+from collections.abc import Collection, Iterator
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from cafeboost import seeding
-from cafeboost.data.augment import Augment, draw_views
+from cafeboost.data import pictures
+from cafeboost.data.augment import Augment, Viewpoint, draw_views
 from cafeboost.data.images import Images
 from cafeboost.engine.features import Extractor
 from cafeboost.engine.runtime import Runtime
@@ -32,10 +36,11 @@ class Workspace:
     ) -> None:
         self.net, self.task, self.past = net, task, past
         self.augment, self.seed, self.runtime, self.progress = augment, seed, runtime, progress
-        parts = [images, memory] if memory else [images]
-        pixels, labels = torch.cat([part.pixels for part in parts]), torch.cat([part.labels for part in parts])
-        self.digest = digest_tensors({"pixels": pixels, "labels": labels})
-        self.pixels, self.labels = pixels.to(runtime.device), labels.to(runtime.device)
+        self._parts = [images, memory] if memory else [images]
+        labels = torch.cat([part.labels for part in self._parts])
+        contents = {str(index): pictures.contents(part.pixels) for index, part in enumerate(self._parts)}
+        self.digest, self.labels = digest_tensors(contents | {"labels": labels}), labels.to(runtime.device)
+        self.framing = images.pixels.framing if isinstance(images.pixels, pictures.Pictures) else None
         self.fresh = len(images)
         self.kept = self.labels.new_empty(0)
         self.student = Extractor(net, augment, runtime, progress)
@@ -43,6 +48,24 @@ class Workspace:
         self.mirrors = (False, True) if augment.flip else (False,)
         self.epoch_views = draw_views(len(labels), self.stream("views")).to(runtime.device)
         self.enter(Stage("start", "main"))
+
+    @cached_property
+    def pixels(self) -> Tensor:
+        """Decoded when first asked for, which a phase that trains nothing never does."""
+        return torch.cat([part.loaded() for part in self._parts]).to(self.runtime.device)
+
+    @cached_property
+    def fingerprints(self) -> Tensor:
+        return torch.cat([pictures.fingerprints(part.pixels) for part in self._parts])
+
+    def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
+        done, size = 0, self.runtime.inference_batch(self._parts[0].shape)
+        parts = [self.pixels] if "pixels" in vars(self) else [part.pixels for part in self._parts]
+        look = self.student.looking(viewpoints, taps)
+        for batch in (batch for part in parts for batch in pictures.batches(part, size)):
+            yield {viewpoint: out.take(slice(len(batch))) for viewpoint, out in look(batch).items()}
+            done += len(batch)
+            self.progress.counted("learning images", done, len(self.labels))
 
     def enter(self, stage: Stage) -> None:
         self.stage, self.notes = stage, Notes()
@@ -63,7 +86,8 @@ class Workspace:
 
     def views(self, rows: Tensor | slice | Images) -> list[Tensor]:
         if isinstance(rows, Images):
-            return [self.student.finish(self.student.trunk(rows.pixels, each)).features for each in self.mirrors]
+            pixels = rows.loaded()
+            return [self.student.finish(self.student.trunk(pixels, each)).features for each in self.mirrors]
         return [self.output(rows, each).features for each in self.mirrors]
 
     def teacher_features(self, augmented: bool) -> Tensor:

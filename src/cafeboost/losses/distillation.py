@@ -29,7 +29,7 @@ class LogitDistillation(Loss):
 
 def shared_by_class_count(plan: Plan, task: Task, temperature: float) -> Plan:
     """BiC's and WA's loss: distillation weighs as the old classes' share of all, and cross-entropy as the rest."""
-    share = task.old / task.classes
+    share = task.old / task.classes if task.new else 0.5  # a share of 1 would learn nothing
     plan = plan.edit("main", criterion=CrossEntropy(1 - share))
     return plan.with_term("main", "logit", LogitDistillation(share, temperature))
 

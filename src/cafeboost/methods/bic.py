@@ -27,7 +27,7 @@ class BiasLayer(Calibrator):
         self.alpha, self.beta = nn.Parameter(torch.ones(())), nn.Parameter(torch.zeros(()))
 
     def forward(self, logits: Tensor, features: Tensor, head: Head) -> Tensor:
-        old = logits.shape[1] - len(head.weights[-1])
+        old = logits.shape[1] - head.weights[-1].shape[0]
         return torch.cat([logits[:, :old], self.alpha * logits[:, old:] + self.beta], dim=1)
 
 
@@ -79,8 +79,10 @@ class BiC(Base):
         if not task.index:
             return plan
         count = math.ceil(round(self.held_out * task.exemplars, 9))
-        plan = shared_by_class_count(plan, task, self.temperature).edit("main", rows=Split(count, held_out=False))
-        return plan.add(
+        plan = shared_by_class_count(plan, task, self.temperature)
+        if not task.new:
+            return plan
+        return plan.edit("main", rows=Split(count, held_out=False)).add(
             Stage(
                 "correct bias",
                 "calibrate",

@@ -33,6 +33,7 @@ class CwD(AddOn):
     """Decorrelates each class's features in the base phase."""
 
     name = "cwd"
+    base_phase_only = True
 
     weight: NonNegativeFloat = 0.5
     """Of the decorrelation loss."""

@@ -93,7 +93,7 @@ class DCE(AddOn):
     def plan(self, plan: Plan, task: Task) -> Plan:
         self.need_forgetting(task)
         main, exact = plan["main"], self.form == "exact"
-        if not task.index or not main.criterion:
+        if not (task.index and task.new and main.criterion):
             return plan
         if self.blend == "probabilities" and not isinstance(main.criterion, Likelihood):
             raise InputError("dce cannot blend probabilities under a loss that has no softmax; set dce.blend=logits")

@@ -35,8 +35,9 @@ class LUCIR(Base):
         if not task.index:
             return plan
         plan = plan.edit("main", setup=(Imprint(),), rates=task.old_rows_frozen)
-        plan = plan.with_term("main", "feature", FeatureDistillation(self.less_forget * math.sqrt(task.old / task.new)))
-        if task.exemplars:
+        factor = math.sqrt(task.old / max(1, task.new))
+        plan = plan.with_term("main", "feature", FeatureDistillation(self.less_forget * factor))
+        if task.exemplars and task.new:
             plan = plan.with_term("main", "margin", MarginRanking(self.ranking, self.margin, self.negatives))
         return plan
 

@@ -41,7 +41,7 @@ class PODNet(Base):
         plan = plan.edit("main", criterion=NCA(), rates={"head.scale": float(self.learn_scale)} | task.old_rows_frozen)
         if not task.index:
             return plan
-        factor = math.sqrt(task.classes / task.new)
+        factor = math.sqrt(task.classes / max(1, task.new))
         terms = {
             "spatial": SpatialDistillation(factor * self.spatial),
             "feature": FeatureDistillation(factor * self.flat),

@@ -36,5 +36,5 @@ class WA(Base):
     def plan(self, plan: Plan, task: Task) -> Plan:
         if not task.index:
             return plan
-        plan = plan.edit("main", rates={"head": self.head_rate})
-        return shared_by_class_count(plan, task, self.temperature).add(Stage("align", "calibrate", (AlignWeights(),)))
+        plan = shared_by_class_count(plan.edit("main", rates={"head": self.head_rate}), task, self.temperature)
+        return plan.add(Stage("align", "calibrate", (AlignWeights(),))) if task.new else plan

@@ -22,6 +22,10 @@ class Output:
     similarities: Tensor  # the head's scores before its scale, such as cosines
     logits: Tensor
 
+    def take(self, rows: Tensor | slice) -> "Output":
+        vectors = (self.pooled, self.features, self.similarities, self.logits)
+        return Output(tuple(each[rows] for each in self.maps), *(each[rows] for each in vectors))
+
     def read(self, source: Source) -> Tensor:
         """One vector per image; `map` is the last feature map, pooled to 2 x 2."""
         if source == "map":

@@ -1,7 +1,8 @@
 """Presets are the TOML files beside this one.
 
 A file may name one that it `extends`. Its `[[when]]` rules apply in order, after its own settings: a rule's `set` takes
-effect if everything in its `if` holds and nothing in its `unless`. A `method` condition asks for parts of the stack.
+effect if everything in its `if` holds and nothing in its `unless`. A `method` condition asks for parts of the stack,
+`frozen` whether the base is a closed-form method, and `pretrained` whether the backbone that the user named is.
 """
 
 import tomllib
@@ -13,6 +14,7 @@ from cafeboost.errors import unknown
 from cafeboost.settings import Flat, flatten
 
 DEFAULT = "demo"
+FOR_PHOTOS = "photos"
 
 
 def _read(name: str) -> dict[str, Any]:

@@ -22,23 +22,23 @@ class ExemplarMeans(Readout):
     needs_exemplars = True
     means: Tensor
 
-    def __init__(self, classes: int, width: int) -> None:
-        super().__init__(classes, width)
-        self.register_buffer("means", torch.zeros(classes, width))
-
     def samples(self, phase: Phase) -> Iterator[tuple[list[Tensor], Tensor]]:
         """Groups of images: their features in each view, and their labels."""
         yield phase.views(phase.kept), phase.labels[phase.kept]
 
     def fit(self, phase: Phase) -> None:
-        sums = torch.zeros_like(self.means)
+        sums = torch.tensor(0.0)
         for views, labels in self.samples(phase):
             for features in views:
-                sums += class_sums(F.normalize(features), labels.to(sums.device), len(sums))
-        self.means = F.normalize(sums)
+                sums = sums + class_sums(F.normalize(features), labels.to(features.device), phase.task.classes)
+        self.register_buffer("means", F.normalize(sums))
 
-    def forward(self, out: Output) -> Tensor:
+    def forward(self, out: Output, *others: Output) -> Tensor:
         return F.normalize(out.features) @ self.means.T
+
+    def forget(self, label: int) -> bool:
+        self.means[label] = 0
+        return True
 
 
 class AllMeans(ExemplarMeans):

@@ -1,7 +1,8 @@
 """A folder of records.
 
 A record is a versioned JSON file that names safetensors files by their SHA-256. Tensors are written first, under new
-names, and the record last, so a kill at any moment leaves either the old record or the new one.
+names, and the record last, so a kill at any moment leaves either the old record or the new one. A record's `history`
+holds earlier records, whose tensors are kept too.
 """
 
 import hashlib
@@ -72,10 +73,13 @@ class Folder:
         finally:
             lock.release()
 
-    def write(self, record: str, content: Mapping[str, Any], parts: Mapping[str, Tensors] | None = None) -> None:
+    def write(self, record: str, content: Mapping[str, Any], parts: Mapping[str, Tensors | str] | None = None) -> None:
+        """A part is its tensors, or the digest of a file that is already here."""
         stored = {"format": FORMAT, **content}
         if parts:
-            stored["tensors"] = {part: self._write_tensors(tensors) for part, tensors in parts.items()}
+            stored["tensors"] = {
+                part: each if isinstance(each, str) else self._write_tensors(each) for part, each in parts.items()
+            }
         stored["digest"] = digest_json(stored)
         write_atomically(self.file(record), json.dumps(stored, indent=1).encode())
         self._sweep()
@@ -126,7 +130,9 @@ class Folder:
             }
         )
         digest = hashlib.sha256(content).hexdigest()
-        write_atomically(self._tensor_file(digest), content)
+        path = self._tensor_file(digest)
+        if not (path.exists() and path.read_bytes() == content):
+            write_atomically(path, content)
         return digest
 
     def _sweep(self) -> None:
@@ -135,6 +141,7 @@ class Folder:
             records = [self.read(record) for record in self._records if self.has(record)]
         except InputError:
             return  # an unreadable record may still name tensors that someone will want back
+        records += [earlier for stored in records for earlier in stored.get("history", [])]
         named = {self._tensor_file(digest) for stored in records for digest in stored.get("tensors", {}).values()}
         leftovers = [*self.path.glob(f".*{PARTIAL_SUFFIX}"), *self._tensors.glob(f".*{PARTIAL_SUFFIX}")]
         for path in [*self._tensors.glob("*.safetensors"), *leftovers]:

@@ -1,0 +1,74 @@
+"""`cafeboost evaluate` and `cafeboost info`."""
+
+import json
+from typing import Any
+
+from cafeboost.cli.options import AsJson, Device, MethodFiles, ModelFolder, Readout, Source, Strict, open_model
+from cafeboost.cli.text import percent, print_line, print_table
+
+
+def evaluate(
+    model: ModelFolder,
+    source: Source,
+    as_json: AsJson = False,
+    strict: Strict = False,
+    readout: Readout = None,
+    device: Device = None,
+    method_files: MethodFiles = None,
+) -> None:
+    """Measure accuracy on labelled images: overall, per class and per update."""
+    from cafeboost.cli.display import showing_progress
+
+    with showing_progress(resumable=False) as progress:
+        result = open_model(model, method_files, device).evaluate(source, readout, strict=strict, progress=progress)
+    if as_json:
+        print(json.dumps(result.to_json()))
+        return
+    print_table(("class", "accuracy>"), ((name, percent(share)) for name, share in result.per_class.items()))
+    updates = (
+        (each["update"], each["classes"], each["images"], percent(each["accuracy"])) for each in result.per_update
+    )
+    print_table(("update>", "classes>", "images>", "accuracy>"), updates)
+    if result.confused:
+        print_table(("class", "taken for", "images>"), (each.values() for each in result.confused))
+    print_line(
+        f"Accuracy: {percent(result.accuracy)} of {result.images:,} images. "
+        f"Calibration error: {result.calibration_error:.1f} points."
+    )
+
+
+def info(model: ModelFolder, as_json: AsJson = False, method_files: MethodFiles = None) -> None:
+    """Show a model's classes, how it learns, and what it retains of the images."""
+    about = open_model(model, method_files).info()
+    if as_json:
+        print(json.dumps(about))
+        return
+    print_table(("class", "images>", "update>", "stored images>"), (each.values() for each in about["classes"]))
+    calibration = "calibrated" if about["calibrated"] else f"not calibrated, since {_why_uncalibrated(about)}"
+    lines = {
+        "Method": f"{about['method']} on {about['backbone']}",
+        "Classes": f"{len(about['classes'])}, from {about['updates']} update(s)",
+        "Retains": _retained(**about["retains"]),
+        "Confidence": calibration,
+        "Rollback can undo": ", then ".join(about["can_undo"]) or "nothing",
+        "Size": f"{about['bytes'] / 1e6:,.0f} MB, history included",
+    }
+    if about["unfinished_update"]:
+        lines["Unfinished update"] = "repeat its command to finish it"
+    for title, text in lines.items():
+        print_line(f"{title}: {text}")
+
+
+def _retained(images: int, feature_vectors: int) -> str:
+    kept = f"{images:,} images, at the network's input size" if images else "no images, only weights and statistics"
+    vectors = f"; feature vectors of {feature_vectors:,} images, for calibration" if feature_vectors else ""
+    return f"{kept}{vectors}; a checksum of each image learned"
+
+
+def _why_uncalibrated(about: dict[str, Any]) -> str:
+    recipe = about["recipe"]
+    if recipe.get("held_out") == 0:
+        return "it was made with held_out=0"
+    if recipe.get(about["headline"], {}).get("sample") == 0:
+        return f"it was made with {about['headline']}.sample=0"
+    return "it has had too few images per class"

@@ -1,0 +1,121 @@
+"""`cafeboost learn`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cafeboost.cli.options import (
+    Assignments,
+    Config,
+    Device,
+    MethodFiles,
+    Source,
+    Strict,
+    argument,
+    option,
+    settings_of,
+)
+from cafeboost.errors import InputError
+
+if TYPE_CHECKING:
+    from cafeboost.learner import Learner
+    from cafeboost.model.change import Change
+    from cafeboost.recipe import Recipe
+    from cafeboost.settings import Flat
+
+
+def learn(
+    model: Annotated[Path, argument("MODEL", "The model's folder; it is made if it is not there.")],
+    source: Source,
+    method: Annotated[str | None, option("STACK", "For a new model. Default: lda, which keeps no image.")] = None,
+    backbone: Annotated[str | None, option("NAME", "For a new model: timm:NAME, hf:NAME or a folder.")] = None,
+    strict: Strict = False,
+    check: Annotated[str | None, option("SOURCE", "Test the old classes on this, and refuse harm to them.")] = None,
+    max_drop: Annotated[float | None, option("POINTS", "How far --check lets them fall. Default: 1.")] = None,
+    preset: Annotated[str | None, option("NAME", "For a new model. Default: photos.")] = None,
+    memory: Annotated[
+        int | None, option("PER_CLASS", "For a new model: exemplars that a trained method keeps.")
+    ] = None,
+    epochs: Annotated[int | None, option("N", "For a new model: epochs of every update.")] = None,
+    seed: Annotated[int | None, option("N", "For a new model: seed for weights, batches and augmentation.")] = None,
+    device: Device = None,
+    config: Config = None,
+    assignments: Assignments = None,
+    method_files: MethodFiles = None,
+) -> None:
+    """Make a model from labelled photos, or add them to one. The same command resumes an unfinished update."""
+    started = time.monotonic()
+    if max_drop is not None and check is None:
+        raise InputError("--max-drop needs --check, which names the images to measure the drop on")
+    from cafeboost.cli.display import showing_progress
+
+    flags = {"method": method, "preset": preset, "backbone": backbone, "memory_per_class": memory}
+    values = settings_of(flags | {"epochs": epochs, "seed": seed, "compute.device": device}, assignments, config)
+    with showing_progress() as progress:
+        learner = _learner(model, values, method_files or [])
+        allowed = {} if max_drop is None else {"max_drop": max_drop}
+        change = learner.learn(source, strict=strict, check=check, progress=progress, **allowed)  # type: ignore[arg-type]
+    _print_change(change, learner, time.monotonic() - started)
+
+
+def _learner(path: Path, values: "Flat", method_files: list[Path]) -> "Learner":
+    from cafeboost import presets, registry
+    from cafeboost.engine.runtime import Compute
+    from cafeboost.learner import Learner
+    from cafeboost.model.archive import Archive
+    from cafeboost.recipe import Recipe
+
+    of_compute = {key: values.pop(key) for key in list(values) if key.startswith("compute.")}
+    compute, archive = Compute.parse({"compute.cache": False} | of_compute, "compute."), Archive(path)
+    if archive.is_free() and (values or not archive.exists()):
+        for file in method_files:
+            registry.load_method(file)
+        return Learner(path, Recipe(**{"preset": presets.FOR_PHOTOS} | values), compute)
+    if not archive.exists():
+        raise InputError(f"{path} exists and is not a model's folder; MODEL comes first, then SOURCE")
+    if "method" in values:  # this also loads the files that it names
+        values["method"] = "+".join(each.name for each in registry.parse_stack(values["method"]))
+    learner = Learner.open(path, method_files=method_files, compute=compute, lazy=True)
+    _refuse_other_settings(path, learner.recipe, values)
+    return learner
+
+
+def _refuse_other_settings(path: Path, recipe: "Recipe", values: "Flat") -> None:
+    """Repeating the flags that made a model is fine, so one script can make it and extend it."""
+    from cafeboost.settings import flatten
+
+    stored = flatten(recipe.to_json())
+    for key, value in values.items():
+        if key not in stored and not (key == "increments.epochs" and "base_phase.epochs" in values):
+            raise InputError(f"{path} has no setting {key!r}; `info --json` shows its recipe")
+        if stored.get(key, value) != value:
+            raise InputError(f"{path} was made with {key}={stored[key]!r}, and cannot change to {value!r}")
+
+
+def _print_change(change: "Change", learner: "Learner", seconds: float) -> None:
+    from cafeboost.cli.text import percent, print_line, print_table
+    from cafeboost.data.photos.listing import plural
+
+    if not change.classes:
+        print_line(f"Nothing changed: {learner.path} has already learned all of these images.")
+        return
+    rows = [
+        (
+            each.name,
+            "new" if each.new else "extended",
+            each.added,
+            each.images,
+            percent(each.accuracy),
+            each.taken_for or "",
+        )
+        for each in change.classes
+    ]
+    print_table(("class", "change", "added>", "images>", "estimated accuracy>", "most taken for"), rows)
+    new = sum(each.new for each in change.classes)
+    print_line(
+        f"Learned {plural(sum(each.added for each in change.classes), 'image')} in {seconds:.0f} s. "
+        f"Classes in {learner.path}: {len(learner.classes)} ({new} new, {len(change.classes) - new} extended)."
+    )
+    for how, accuracy in (("estimated", change.estimated), ("on the --check images", change.checked)):
+        if accuracy:
+            print_line(f"Old classes, {how}: {percent(accuracy.before)} before, {percent(accuracy.after)} now.")

@@ -1,0 +1,60 @@
+"""`cafeboost rename`, `forget`, `rollback` and `export`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cafeboost.cli.options import MethodFiles, ModelFolder, Readout, argument, open_model
+from cafeboost.cli.text import print_line
+
+
+def rename(
+    model: ModelFolder,
+    old: Annotated[str, argument("OLD", "The class's name.")],
+    new: Annotated[str, argument("NEW", "Its new name.")],
+    method_files: MethodFiles = None,
+) -> None:
+    """Give a class another name."""
+    open_model(model, method_files).rename(old, new)
+    print_line(f"Renamed {old!r} to {new!r}.")
+
+
+def forget(
+    model: ModelFolder,
+    classes: Annotated[list[str] | None, argument("CLASS...", "The classes to remove.")] = None,
+    history: Annotated[
+        bool, Option("--history", help="Also erase the earlier versions. No rollback after it.")
+    ] = False,
+    method_files: MethodFiles = None,
+) -> None:
+    """Remove classes with their stored images, and say whether any trace of them remains."""
+    learner, names = open_model(model, method_files), classes or []
+    traces = learner.forget(*names, history=history)
+    if history:
+        print_line("Erased the history.")
+    if names:
+        print_line(f"Forgot {', '.join(map(repr, names))}. Classes left: {len(learner.classes)}.")
+        print_line("Traces remain:" if traces else f"No trace remains in {model}.")
+    for trace in traces:
+        print_line(f"- {trace}")
+    if not history:
+        print_line(f"`cafeboost forget {model} --history` erases the history.")
+
+
+def rollback(model: ModelFolder, method_files: MethodFiles = None) -> None:
+    """Undo the last learn, rename or forget."""
+    learner = open_model(model, method_files)
+    undone = learner.rollback()
+    print_line(f"Undid {undone}. Classes in {model}: {len(learner.classes)}.")
+
+
+def export(
+    model: ModelFolder,
+    file: Annotated[Path, argument("FILE.onnx", "The file to write.")],
+    readout: Readout = None,
+    method_files: MethodFiles = None,
+) -> None:
+    """Write the model as one ONNX file, with its labels and preprocessing."""
+    open_model(model, method_files).export(file, readout)
+    print_line(f"Wrote {file} ({file.stat().st_size / 1e6:,.1f} MB). In onnxruntime it scores as the model does.")

@@ -1,0 +1,54 @@
+"""Arguments that several commands share, and how flags, `--set` and `--config` combine."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from cafeboost.errors import InputError
+
+if TYPE_CHECKING:
+    from cafeboost.learner import Learner
+    from cafeboost.settings import Flat
+
+
+def option(metavar: str, text: str, *names: str) -> Any:
+    return Option(*names, metavar=metavar, help=text, show_default=False)
+
+
+def argument(metavar: str, text: str) -> Any:
+    return Argument(metavar=metavar, help=text, show_default=False)
+
+
+ModelFolder = Annotated[Path, argument("MODEL", "The model's folder.")]
+Source = Annotated[str, argument("SOURCE", "A folder of class folders, a manifest or a data set.")]
+Device = Annotated[str | None, option("NAME", "auto (the default), cpu, cuda, cuda:N or mps.")]
+Config = Annotated[Path | None, option("FILE", "A TOML file of settings. Flags win over it.")]
+Assignments = Annotated[list[str] | None, option("KEY=VALUE", "Any setting; see `list settings`.", "--set")]
+Readout = Annotated[str | None, option("NAME", "The read-out, in place of the method's own.")]
+MethodFiles = Annotated[list[Path] | None, option("FILE", "The file of a method of your own.", "--method-file")]
+Strict = Annotated[bool, Option("--strict", help="Stop at a file that cannot be used, rather than skip it.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+def settings_of(flags: "Flat", assignments: list[str] | None, config: Path | None) -> "Flat":
+    from cafeboost.recipe import overlay
+    from cafeboost.settings import parse_assignment, read_config
+
+    values = {key: value for key, value in flags.items() if value is not None}
+    for assignment in assignments or []:
+        for key, value in parse_assignment(assignment).items():
+            if values.setdefault(key, value) != value:
+                raise InputError(f"{key} is given twice, as {values[key]!r} and as {value!r}")
+    values = overlay(read_config(config) if config else {}, values)
+    for key in ("data", "method", "preset"):
+        if key in values and not (isinstance(values[key], str) and values[key]):
+            raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
+    return values
+
+
+def open_model(path: Path, method_files: list[Path] | None, device: str | None = "cpu") -> "Learner":
+    from cafeboost.engine.runtime import Compute
+    from cafeboost.learner import Learner
+
+    return Learner.open(path, method_files=method_files or (), compute=Compute(device=device or "auto"), lazy=True)

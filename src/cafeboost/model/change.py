@@ -1,0 +1,82 @@
+"""What an update changed, and the check that can refuse it."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cafeboost.data.images import Images
+from cafeboost.errors import InputError, RefusedError
+from cafeboost.model.evaluation import of_known_classes, scores_of
+from cafeboost.model.state import Model
+from cafeboost.progress import Progress
+
+
+class Accuracy(NamedTuple):
+    """Of the classes that were there before, in percent."""
+
+    before: float
+    after: float
+
+
+@dataclass(frozen=True)
+class ClassChange:
+    name: str
+    new: bool
+    added: int
+    images: int
+    accuracy: float | None  # estimated on the images that calibrate the confidence
+    taken_for: str | None  # its commonest wrong answer there
+
+
+@dataclass(frozen=True)
+class Change:
+    classes: list[ClassChange] = field(default_factory=list)  # empty if every image was learned before
+    estimated: Accuracy | None = None  # on the images that calibrate the confidence
+    checked: Accuracy | None = None  # on the images of `check`
+
+
+def describe(before: Model | None, after: Model, checked: Accuracy | None) -> Change:
+    old, trial = before.classes if before else (), _trial(after)
+    changes = []
+    for label, each in enumerate(after.classes):
+        added = each.images - (old[label].images if label < len(old) else 0)
+        if added and each.name is not None:
+            answers = [answer for truth, answer in trial if truth == label]
+            wrong = Counter(after.classes[answer].name for answer in answers if answer != label).most_common(1)
+            accuracy = 100 * answers.count(label) / len(answers) if answers and len(after.names) > 1 else None
+            rival = wrong[0][0] if wrong else None
+            changes.append(ClassChange(each.name, label >= len(old), added, each.images, accuracy, rival))
+    trials = (_trial(before) if before else [], [pair for pair in trial if pair[0] < len(old)])
+    shares = [100 * sum(truth == answer for truth, answer in each) / len(each) for each in trials if each]
+    return Change(changes, Accuracy(*shares) if len(shares) == 2 else None, checked)
+
+
+def _trial(model: Model) -> list[list[int]]:
+    return model.confidences[model.recipe.headline].outcomes.tolist()
+
+
+class Check:
+    """Compares two models on images of the first one's classes."""
+
+    def __init__(self, before: Model, images: Images, max_drop: float, progress: Progress) -> None:
+        if not 0 <= max_drop <= 100:
+            raise InputError(f"the largest drop must be between 0 and 100 points, unlike {max_drop}")
+        self._before, self._max_drop, self._progress = before, max_drop, progress
+        self._images = of_known_classes(images, before, progress)
+
+    def __call__(self, after: Model) -> Accuracy:
+        labels, names = self._images.labels, self._before.names
+        # New classes come after the old ones, so a column means the same in both models.
+        was, now = (
+            scores_of(model, self._images, after.recipe.headline, self._progress).argmax(1) == labels
+            for model in (self._before, after)
+        )
+        accuracy = Accuracy(*(100 * int(hits.sum()) / len(labels) for hits in (was, now)))
+        if (drop := accuracy.before - accuracy.after) > self._max_drop + 1e-9:
+            worst, lost = Counter(labels[was & ~now].tolist()).most_common(1)[0]
+            raise RefusedError(
+                f"the update was refused: the old classes would fall from {accuracy.before:.1f}% to "
+                f"{accuracy.after:.1f}%, by {drop:.1f} points where {self._max_drop:g} is allowed; {names[worst]!r} "
+                f"loses the most images, {lost}. The model is as it was"
+            )
+        return accuracy

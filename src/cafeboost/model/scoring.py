@@ -1,0 +1,48 @@
+"""From pixels to the read-outs' scores."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from cafeboost.data import pictures
+from cafeboost.data.augment import Augment
+from cafeboost.engine.features import Extractor
+from cafeboost.engine.runtime import Runtime
+from cafeboost.model.state import Model
+from cafeboost.net.net import Net
+from cafeboost.progress import Progress
+from cafeboost.readouts.readout import Readout
+
+
+class Scorer:
+    """Scores have a column for every label, forgotten ones too. All read-outs share the passes of the net."""
+
+    def __init__(
+        self, net: Net, readouts: Mapping[str, Readout], augment: Augment, runtime: Runtime, progress: Progress
+    ) -> None:
+        self._readouts, self._runtime, self._progress = readouts, runtime, progress
+        viewpoints = {viewpoint for each in readouts.values() for viewpoint in each.viewpoints}
+        taps = any(each.taps for each in readouts.values())
+        self._look = Extractor(net, augment, runtime, progress).looking(viewpoints, taps)
+
+    @classmethod
+    def of(cls, model: Model, readout: str | None = None, progress: Progress | None = None) -> "Scorer":
+        readouts = {readout: model.readouts[readout]} if readout else model.readouts
+        return cls(model.net, readouts, model.recipe.general.augment, model.runtime, progress or Progress())
+
+    @torch.no_grad()
+    def batch(self, pixels: Tensor) -> dict[str, Tensor]:
+        outputs = self._look(pixels)
+        return {
+            name: each(*(outputs[viewpoint] for viewpoint in each.viewpoints))[: len(pixels)].cpu()
+            for name, each in self._readouts.items()
+        }
+
+    def all(self, pixels: pictures.Pixels) -> dict[str, Tensor]:
+        parts, done = [], 0
+        for batch in pictures.batches(pixels, self._runtime.inference_batch(pixels.shape[1:])):
+            parts.append(self.batch(batch))
+            done += len(batch)
+            self._progress.counted("scoring images", done, len(pixels))
+        return {name: torch.cat([part[name] for part in parts]) for name in self._readouts}
