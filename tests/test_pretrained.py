@@ -41,7 +41,7 @@ def test_a_timm_model_gets_what_its_transform_would_give_it(crop_mode, tmp_path)
 
     backbone = pretrained.fetch(str(save_timm(tmp_path, crop_mode=crop_mode, crop_pct=0.8, mean=[0.2, 0.4, 0.6])))
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(backbone.model))
-    for image in map(picture, [(80, 40), (40, 60), (20, 20)]):  # margins that are even, so no rounding is compared
+    for image in map(picture, [(80, 40), (40, 80), (20, 20)]):  # margins that are even, so no rounding is compared
         assert (our_input(backbone, image) - transform(image)).abs().mean() < 0.01
 
 

@@ -131,8 +131,8 @@ def test_evaluation_counts_by_class_update_and_pair(make, tmp_path):
 def test_a_refused_update_leaves_every_byte(method, make, tmp_path, test_photos):
     learner = make("model", write_photos(tmp_path / "1", some("pear", "fig")), method=method)
     before, answers = files_of(learner.path), learner.predict(test_photos)
-    rival = shutil.copytree(test_photos / "pear", tmp_path / "2" / "pear again").parent
-    with pytest.raises(RefusedError, match="would fall from 100.0% to .* loses the most"):
+    rival = write_photos(tmp_path / "2", {"pear again": SHOP["pear"]}, 40, seed=9)
+    with pytest.raises(RefusedError, match=r"would fall from 100.0% to .* loses the most"):
         learner.learn(rival, check=test_photos, max_drop=10)
     assert files_of(learner.path) == before
     assert learner.predict(test_photos) == answers
