@@ -45,8 +45,8 @@ READOUTS = [
     *(("fecam", settings) for settings in ({}, SECOND_LOOK)),
     *(("lda", settings) for settings in ({"metric": "distance"}, {"shrinkage": 0.1}, {"shrinkage": 0.5})),
 ]
-# CafeBoost slows the backbone ten times more, so its rates cover the same range.
-FINETUNING = {"lucir": [0.0, 0.003, 0.01, 0.03], "lucir+cafeboost": [0.0, 0.01, 0.03, 0.1]}
+# CafeBoost slows the backbone ten times more in increments, so its rates reach higher.
+FINETUNING = {"lucir": [0.0, 0.003, 0.01, 0.03, 0.1], "lucir+cafeboost": [0.0, 0.01, 0.03, 0.1, 0.3]}
 Trial = tuple[str, str, dict[str, Any]]
 
 

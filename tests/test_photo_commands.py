@@ -154,10 +154,19 @@ def test_mistakes_get_one_line_and_change_nothing(model, tmp_path, backbone):
         "unknown class 'plum'": ("forget", model, "pear", "plum"),
         "name the classes": ("forget", model),
         "no earlier version": ("rollback", model),
-        "is a folder": ("export", model, tmp_path),
+        "ends in .onnx": ("export", model, model / "model.json"),
+        "outer spaces": ("rename", model, "fig", "fig "),
     }.items():
         done = invoke(*arguments)
         (line,) = (each for each in done.err.splitlines() if each.startswith("error: "))
         assert (done.status, message in line) == (2, True), line
     assert files_of(model) == before
     assert not new.exists()
+
+
+def test_a_first_update_that_is_refused_leaves_no_recipe_behind(tmp_path, backbone):
+    flags = ("--backbone", backbone, "--set", "lda.layers=[9]")
+    assert "only 4 maps" in invoke("learn", tmp_path / "model", write_photos(tmp_path / "photos", {"a": 0}), *flags).err
+    assert "is not a model folder" in invoke("info", tmp_path / "model").err
+    succeed("learn", tmp_path / "model", tmp_path / "photos", *flags[:2])
+    assert "always 100%" in succeed("predict", tmp_path / "model", tmp_path / "photos").err

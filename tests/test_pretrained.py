@@ -107,3 +107,17 @@ def test_a_fixed_size_backbone_refuses_another_size(tmp_path):
 def test_a_thin_panorama_is_framed_without_enlarging_all_of_it():
     framing = Framing(size=(224, 224), resize=(256, 256))
     assert (framing.apply(Image.new("L", (2_000_000, 1), 77)) == 77).all()
+
+
+def test_backbones_that_would_be_silently_wrong_are_refused(tmp_path):
+    import transformers as hf
+
+    hf.LevitImageProcessor(size={"shortest_edge": 32}, crop_size={"height": 32, "width": 32}).save_pretrained(
+        save_transformer(tmp_path / "odd")
+    )
+    with pytest.raises(InputError, match="prepares images in a way"):
+        pretrained.fetch(str(tmp_path / "odd"))
+    config = hf.ViTMAEConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32, patch_size=8)
+    hf.ViTMAEModel(config).save_pretrained(save_transformer(tmp_path / "masking"))
+    with pytest.raises(InputError, match="other features each time"):
+        pretrained.fetch(str(tmp_path / "masking"))

@@ -7,7 +7,20 @@ import numpy as np
 import pytest
 import torch
 from photo_support import files_of, write_photos
-from support import FROZEN, PROBE, TASKS, Recorder, differences, labels, tiny, toy_images, trained
+from PIL import Image
+from support import (
+    FROZEN,
+    PROBE,
+    TASKS,
+    Recorder,
+    StopAfterEpoch,
+    Stopped,
+    differences,
+    labels,
+    tiny,
+    toy_images,
+    trained,
+)
 
 from cafeboost import InputError, Learner, Recipe, RefusedError, read_image
 from cafeboost.data import pictures
@@ -179,6 +192,7 @@ def test_a_renamed_class_keeps_its_label_and_is_extended_under_its_new_name(make
         with pytest.raises(InputError, match=message):
             learner.rename(old, new)
     learner.rename("caf\xe9/2", "zest")
+    assert learner.learn(tmp_path / "1").classes == []
     learner.learn(write_photos(tmp_path / "2", {"zest": 2, "apple": 1}, 2, seed=1))
     assert [(each["name"], each["images"]) for each in learner.info()["classes"]] == [
         ("zest", 8),
@@ -204,6 +218,9 @@ def test_forgetting_equals_never_having_learned(method, make, tmp_path, test_pho
 def test_forgetting_tells_of_what_it_cannot_remove(make, tmp_path):
     learner = make("model", write_photos(tmp_path / "all", some("pear", "fig"), 33))
     assert learner.forget("fig", history=True) == ["how its images varied is still part of lda's shared statistics"]
+    learner.learn(write_photos(tmp_path / "few", some("fig"), 3))
+    assert "forgotten earlier" in learner.forget("fig", history=True)[0]
+    assert len(learner.info()["traces"]) == 1
     with pytest.raises(InputError, match="would leave no class"):
         learner.forget("pear")
 
@@ -232,3 +249,34 @@ def test_held_out_images_are_never_trained_on(tmp_path):
 def test_arrays_of_any_size_reach_a_pretrained_backbone(make):
     learner = make("model", TASKS[0])
     assert labels(learner.predict(PROBE.pixels[:12].numpy())) == [f"class {n}" for n in np.arange(4).repeat(3)]
+
+
+def test_rollback_gives_up_an_unfinished_update_and_nothing_else(tmp_path):
+    learner = trained(tmp_path / "model", tiny("lucir"), TASKS[:2])
+    before = files_of(learner.path)
+    with pytest.raises(Stopped):
+        learner.learn(TASKS[2], progress=StopAfterEpoch())
+    with pytest.raises(InputError, match="has an unfinished update"):
+        learner.rename("class 0", "zero")
+    assert learner.rollback() == "the unfinished update"
+    assert files_of(learner.path) == before
+
+
+def test_a_check_names_the_old_classes_that_it_cannot_see(make, tmp_path):
+    learner, progress = make("model", write_photos(tmp_path / "1", some("pear", "fig"))), Recorder()
+    check = write_photos(tmp_path / "check", some("pear"), seed=1)
+    learner.learn(write_photos(tmp_path / "2", some("date")), check=check, progress=progress)
+    assert "the check has no image of 1 of the 2 old classes: 'fig'" in progress.notes
+
+
+def test_info_counts_the_images_that_only_the_history_holds(tmp_path):
+    learner = trained(tmp_path / "model", tiny("icarl"), TASKS[:2])
+    learner.forget("class 0", "class 4")
+    assert (learner.info()["retains"]["images"], learner.info()["history_retains"]["images"]) == (16, 8)
+
+
+def test_grey_arrays_are_read_and_other_objects_refused(make):
+    learner, grey = make("model", TASKS[0]), PROBE.pixels[:2, :, :, 0]
+    assert learner.predict(grey) == learner.predict(list(grey)) == learner.predict(grey[..., None].repeat(1, 1, 1, 3))
+    with pytest.raises(InputError, match="not Image"):
+        learner.predict(Image.new("P", (12, 12)))

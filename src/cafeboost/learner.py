@@ -102,18 +102,13 @@ class Learner:
         oracle read-out sees `past`.
         """
         progress, before = progress or Progress(), self._model if self.classes else None
-        guard = None
-        if check is not None and before:
-            guard = Check(before, _images(check, "test", strict, progress), max_drop, progress)
-        elif check is not None:
-            progress.note("there are no old classes to check yet")
+        checked = None if check is None else _images(check, "test", strict, progress)
+        guard = None if checked is None else Check(before, checked, max_drop, progress)
         images, prints = intake.without_repeats(_images(source, "train", strict, progress), before, progress)
         if not len(images):
             return Change()
         update = Update(before, self.recipe, self._runtime, images, prints, past, progress)
-        with self._archive.changing():
-            if not self._archive.record:
-                self._archive.begin(self.recipe)
+        with self._archive.changing(first=self.recipe):
             after = update.carry_out(self._archive.folder)
             try:
                 change = describe(before, after, guard(after) if guard else None)
@@ -154,9 +149,7 @@ class Learner:
     def scores(self, pixels: ArrayLike | Pictures, progress: Progress | None = None) -> dict[str, Tensor]:
         """Every read-out's raw scores (images x classes) of a stack of images, from one pass of the network."""
         model = self._model
-        batch = fitted_pixels(
-            pixels if isinstance(pixels, Pictures) else as_batch(pixels, model), model.framing, self.recipe
-        )
+        batch = fitted_pixels(pixels if isinstance(pixels, Pictures) else as_batch(pixels), model.framing, self.recipe)
         return {name: each[:, model.known] for name, each in Scorer.of(model, None, progress).all(batch).items()}
 
     def evaluate(
@@ -183,8 +176,11 @@ class Learner:
         return traces + ["the history holds it whole, for rollback"] * (not history)
 
     def rollback(self) -> str:
-        """Undo the last change for good, and say which it was."""
+        """Undo the last change for good, and say which it was. If an update is unfinished, only that is undone."""
         with self._archive.changing():
+            if self._archive.is_updating():
+                self._archive.abandon_update()
+                return "the unfinished update"
             undone, earlier = self._archive.record.get("change", ""), self._archive.earlier()
             model = self._archive.load(earlier, self._runtime)  # a damaged past must not replace a sound present
             self._archive.abandon_update()
@@ -211,6 +207,8 @@ class Learner:
 
     def _edit(self, model: Model, change: str, history: int) -> None:
         with self._archive.changing():
+            if self._archive.is_updating():
+                raise InputError(f"{self.path} has an unfinished update; repeat it, or give it up with `rollback`")
             self._archive.abandon_update()
             self._archive.commit(model, change, history)
             self._become(model)

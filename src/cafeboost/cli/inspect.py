@@ -44,7 +44,11 @@ def info(model: ModelFolder, as_json: AsJson = False, method_files: MethodFiles 
         print(json.dumps(about))
         return
     print_table(("class", "images>", "update>", "stored images>"), (each.values() for each in about["classes"]))
-    calibration = "calibrated" if about["calibrated"] else f"not calibrated, since {_why_uncalibrated(about)}"
+    calibration = "calibrated on {images:,} images of {classes} class(es)".format(**about["calibrated_on"])
+    if len(about["classes"]) == 1:
+        calibration = "always 100%, since there is one class"
+    elif not about["calibrated"]:
+        calibration = f"not calibrated, since {_why_uncalibrated(about)}"
     lines = {
         "Method": f"{about['method']} on {about['backbone']}",
         "Classes": f"{len(about['classes'])}, from {about['updates']} update(s)",
@@ -53,8 +57,13 @@ def info(model: ModelFolder, as_json: AsJson = False, method_files: MethodFiles 
         "Rollback can undo": ", then ".join(about["can_undo"]) or "nothing",
         "Size": f"{about['bytes'] / 1e6:,.0f} MB, history included",
     }
+    if any(about["history_retains"].values()):
+        more = "{images:,} more images, and feature vectors of {feature_vectors:,} more"
+        lines["The history retains"] = more.format(**about["history_retains"])
+    if about["traces"]:
+        lines["Of a forgotten class"] = "; ".join(about["traces"])
     if about["unfinished_update"]:
-        lines["Unfinished update"] = "repeat its command to finish it"
+        lines["Unfinished update"] = "repeat its command to finish it, or give it up with `rollback`"
     for title, text in lines.items():
         print_line(f"{title}: {text}")
 

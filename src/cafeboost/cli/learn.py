@@ -88,7 +88,8 @@ def _refuse_other_settings(path: Path, recipe: "Recipe", values: "Flat") -> None
     for key, value in values.items():
         if key not in stored and not (key == "increments.epochs" and "base_phase.epochs" in values):
             raise InputError(f"{path} has no setting {key!r}; `info --json` shows its recipe")
-        if stored.get(key, value) != value:
+        same_folder = key == "backbone" and Path(str(value)).resolve() == Path(stored[key]).resolve()
+        if stored.get(key, value) != value and not same_folder:
             raise InputError(f"{path} was made with {key}={stored[key]!r}, and cannot change to {value!r}")
 
 

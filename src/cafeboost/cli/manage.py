@@ -45,8 +45,11 @@ def forget(
 def rollback(model: ModelFolder, method_files: MethodFiles = None) -> None:
     """Undo the last learn, rename or forget."""
     learner = open_model(model, method_files)
-    undone = learner.rollback()
+    before, undone = learner.classes, learner.rollback()
     print_line(f"Undid {undone}. Classes in {model}: {len(learner.classes)}.")
+    for title, names, others in (("Gone", before, learner.classes), ("Back", learner.classes, before)):
+        if changed := [repr(name) for name in names if name not in others]:
+            print_line(f"{title}: {', '.join(changed)}")
 
 
 def export(

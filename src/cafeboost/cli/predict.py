@@ -50,6 +50,8 @@ def predict(
                 print(json.dumps(answer.to_json()), flush=True)
         elif as_csv:
             _print_csv(answers, min(top, len(learner.classes)))
+            if altered := [each for each in (*learner.classes, *files) if _inert(each) != each]:
+                progress.note(f"cells like {altered[0]!r} start with an added ', or a spreadsheet would run them")
         else:
             table = list(answers)
         if 0 < len(failures) < len(files):

@@ -11,7 +11,7 @@ from cafeboost import registry
 from cafeboost.data.images import Images
 from cafeboost.engine import checkpoint
 from cafeboost.engine.runtime import Runtime
-from cafeboost.errors import InputError
+from cafeboost.errors import DamagedError, InputError
 from cafeboost.framing import Framing
 from cafeboost.model.building import blank_net, grow
 from cafeboost.model.state import Class, Model, label_names
@@ -47,11 +47,29 @@ class Archive:
         self.record = self.folder.read(_RECORD)
 
     @contextmanager
-    def changing(self) -> Iterator[None]:
+    def changing(self, first: Recipe | None = None) -> Iterator[None]:
+        """Be the only writer. With `first`, a new folder becomes a model's, unless the input is refused."""
         with self.folder.locked():
             if (self.folder.read(_RECORD) != self.record) if self.record else not self.is_free():
                 raise InputError(f"{self.folder.path} has changed since it was opened; open it again")
-            yield
+            if self.record or not first:
+                yield
+                return
+            self.begin(first)
+            try:
+                yield
+            except InputError:
+                if not self.is_updating():  # or the next attempt, without flags, would inherit this recipe
+                    self.folder.remove(_RECORD)
+                    self.record = {}
+                raise
+
+    def is_updating(self) -> bool:
+        """A checkpoint can also be left from an update that was committed, if a kill came just then."""
+        try:
+            return self.folder.read(checkpoint.RECORD)["task"] >= len(self.record["phases"])
+        except DamagedError:
+            return False
 
     def begin(self, recipe: Recipe) -> None:
         """Mark the folder as a model's. An unfinished first update is kept only if it had this recipe."""

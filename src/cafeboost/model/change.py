@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cafeboost.data.images import Images
+from cafeboost.data.photos.listing import some
 from cafeboost.errors import InputError, RefusedError
 from cafeboost.model.evaluation import of_known_classes, scores_of
 from cafeboost.model.state import Model
@@ -58,13 +59,23 @@ def _trial(model: Model) -> list[list[int]]:
 class Check:
     """Compares two models on images of the first one's classes."""
 
-    def __init__(self, before: Model, images: Images, max_drop: float, progress: Progress) -> None:
+    def __init__(self, before: Model | None, images: Images, max_drop: float, progress: Progress) -> None:
         if not 0 <= max_drop <= 100:
             raise InputError(f"the largest drop must be between 0 and 100 points, unlike {max_drop}")
         self._before, self._max_drop, self._progress = before, max_drop, progress
+        if not before:
+            progress.note("there are no old classes to check yet")
+            return
         self._images = of_known_classes(images, before, progress)
+        counts = zip(before.names, self._images.counts(), strict=True)
+        if unchecked := [repr(name) for name, count in counts if not count]:
+            progress.note(
+                f"the check has no image of {len(unchecked)} of the {len(before.names)} old classes: {some(unchecked)}"
+            )
 
-    def __call__(self, after: Model) -> Accuracy:
+    def __call__(self, after: Model) -> Accuracy | None:
+        if not self._before:
+            return None
         labels, names = self._images.labels, self._before.names
         # New classes come after the old ones, so a column means the same in both models.
         was, now = (

@@ -44,8 +44,8 @@ class Shipped(nn.Module):
 
 
 def export(model: Model, readout: str, path: Path) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name the file to write, such as model.onnx")
+    if path.is_dir() or path.suffix.lower() != ".onnx":  # a slip must not replace a photo, or the model's own record
+        raise InputError(f"name a file that ends in .onnx to export to, unlike {path}")
     net, readouts = copy.deepcopy(model.net).cpu(), {readout: copy.deepcopy(model.readouts[readout]).cpu()}
     model = replace(model, net=net, readouts=readouts, runtime=Runtime(Compute(device="cpu", precision="float32")))
     try:

@@ -22,8 +22,10 @@ def without_repeats(images: Images, model: Model | None, progress: Progress) -> 
         return images, prints
     names, earlier = label_names(model.classes), model.learned[torch.isin(model.learned[:, 0], prints)].tolist()
     pairs = {(fingerprint, names[label]) for fingerprint, label in earlier}
+    # A folder may still have the name that its class had then.
+    repeated = pairs | {(each, name) for each, label in earlier for name in model.classes[label].former_names}
     given = [images.names[label] for label in images.labels.tolist()]
-    fresh = torch.tensor([pair not in pairs for pair in zip(prints.tolist(), given, strict=True)], dtype=torch.bool)
+    fresh = torch.tensor([pair not in repeated for pair in zip(prints.tolist(), given, strict=True)], dtype=torch.bool)
     if repeats := int((~fresh).sum()):
         progress.note(f"left out {plural(repeats, 'image')} that the model has already learned")
         images, prints = images.take(fresh), prints[fresh]

@@ -1,7 +1,7 @@
 """Answers for files and arrays: names, confidence, and "unknown"."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -43,10 +43,11 @@ class Prediction:
         return answer | {"unknown": self.unknown, "familiarity": self.familiarity}
 
 
-def as_batch(images: Any, model: Model) -> Tensor:
+def as_batch(images: Any) -> Tensor:
     """A stack of images, checked."""
     batch = images if isinstance(images, Tensor) else torch.from_numpy(np.require(images, requirements=["C", "W"]))
-    batch = batch[..., None] if batch.ndim == 3 and model.framing.channels == 1 else batch
+    # Three axes are a stack of grey images, unless they look like one colour image.
+    batch = batch[..., None] if batch.ndim == 3 and batch.shape[2] > 4 else batch
     if batch.dtype != torch.uint8 or batch.ndim != 4 or not batch.numel() or batch.shape[3] not in (1, 3):
         raise InputError(
             f"expected uint8 images as count x height x width x channels, not {batch.dtype} {list(batch.shape)}"
@@ -57,15 +58,19 @@ def as_batch(images: Any, model: Model) -> Tensor:
 def items_of(images: Any, model: Model, progress: Progress) -> list[Item]:
     """Paths, with folders replaced by the pictures in them, and arrays."""
     if isinstance(images, Tensor | np.ndarray):
-        batch = as_batch(images, model)
+        batch = as_batch(images)
         fitted_pixels(batch, model.framing, model.recipe)
         return list(batch.cpu().numpy())
     items: list[Item] = []
-    for each in [images] if isinstance(images, str | os.PathLike) else images:
+    for each in [images] if isinstance(images, str | os.PathLike) or not isinstance(images, Iterable) else images:
         if isinstance(each, str | os.PathLike):
             items += find_pictures([each], progress)
+        elif isinstance(each, Tensor | np.ndarray):
+            items.append(as_batch(each[None, ..., None] if each.ndim == 2 else each[None])[0].cpu().numpy())
         else:
-            items.append(as_batch(np.atleast_3d(np.asarray(each))[None], model)[0].numpy())
+            raise InputError(
+                f"expected a path or a uint8 array, not {type(each).__name__}; `read_image` gives an array"
+            )
     return items
 
 
@@ -84,7 +89,9 @@ class Predictor:
             raise InputError(f"the share of known images to call unknown must lie between 0 and 1, unlike {unknown}")
         if unknown is not None and not self._confidence.calibrated:
             raise InputError("this model is not calibrated, so it cannot answer 'unknown'; `info` says why")
-        if not self._confidence.calibrated:
+        if len(self._names) == 1 and not unknown:
+            progress.note("with one class the confidence is always 100%; `familiarity` and --unknown say more")
+        elif not self._confidence.calibrated:
             progress.note("this model's confidence is not calibrated; `info` says why")
         return self._predictions(items, min(top, len(self._names)), unknown or 0.0, progress)
 

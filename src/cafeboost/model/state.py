@@ -1,5 +1,6 @@
 """Everything that a model is. A change makes a new `Model` and leaves the old one usable."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -21,6 +22,8 @@ class Class(NamedTuple):
     name: str | None  # None once it is forgotten: labels never move, so its place stays
     images: int
     update: int  # the phase that brought it
+    former_names: Sequence[str] = ()
+    traces: Sequence[str] = ()  # that forgetting it left in the model
 
 
 @dataclass(frozen=True, eq=False)

@@ -81,7 +81,7 @@ class Update:
             Images(work.pixels[work.kept].cpu(), work.labels[work.kept].cpu(), names) if len(work.kept) else nothing
         )
         learned = torch.stack([self._prints, self._images.labels], dim=1)
-        phase = {"new": work.task.new, "images": len(self._images), "from_cache": checkpoints.from_cache}
+        phase = {"new": work.task.new, "from_cache": checkpoints.from_cache}
         return Model(
             self._recipe,
             work.runtime,

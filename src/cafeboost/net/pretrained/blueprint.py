@@ -6,6 +6,7 @@ from typing import Any, Literal, Self
 import torch
 from torch import nn
 
+from cafeboost.errors import InputError
 from cafeboost.framing import Framing
 from cafeboost.net.backbone import Backbone
 from cafeboost.settings import Settings
@@ -28,8 +29,11 @@ class Pretrained(Backbone):
         super().__init__()
         self.model: Any = model.float().eval()
         if not blueprint.width:
+            image = torch.randn(1, blueprint.framing.channels, *blueprint.framing.size)
             with torch.no_grad():
-                pooled = self(torch.zeros(1, blueprint.framing.channels, *blueprint.framing.size)).pooled
+                pooled, again = self(image).pooled, self(image).pooled
+            if not pooled.allclose(again, atol=1e-5):
+                raise InputError("it gives other features each time that it sees an image")
             blueprint = blueprint.model_copy(update={"width": pooled.shape[1]})
         self.blueprint, self.width = blueprint, blueprint.width
 

@@ -7,7 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import transformers
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional as F
 from transformers import PreTrainedModel
@@ -19,6 +21,7 @@ from cafeboost.net.pretrained.blueprint import Blueprint, Pretrained, tapped
 
 _RESAMPLING = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")  # by Pillow's numbers
 _CONVNEXT_STRETCHES_FROM = 384
+_LEVELS_APART = 4  # of 255: more than another library's rounding explains
 
 
 class TransformersBackbone(Pretrained):
@@ -49,9 +52,9 @@ def fetch(location: str | Path) -> TransformersBackbone:
     channels = getattr(model.config, "num_channels", 3)
     mean, std = _statistics(processor, channels)
     framing, version = _framing(processor, channels), transformers.__version__
-    return TransformersBackbone(
-        model, Blueprint(library="transformers", version=version, config=stored, framing=framing, mean=mean, std=std)
-    )
+    blueprint = Blueprint(library="transformers", version=version, config=stored, framing=framing, mean=mean, std=std)
+    _check_against(processor, blueprint)
+    return TransformersBackbone(model, blueprint)
 
 
 def rebuild(blueprint: Blueprint, weights: Mapping[str, Tensor]) -> TransformersBackbone:
@@ -101,8 +104,6 @@ def _framing(processor: Any, channels: int) -> Framing:
 
 
 def _statistics(processor: Any, channels: int) -> tuple[tuple[float, ...], tuple[float, ...]]:
-    if getattr(processor, "do_flip_channel_order", False) or getattr(processor, "rescale_offset", False):
-        raise InputError("its image processor reorders or offsets the channels, which cafeboost does not")
     scale = 255 * (processor.rescale_factor if processor.do_rescale else 1.0)
 
     def per_channel(values: Any) -> tuple[float, ...]:
@@ -110,7 +111,22 @@ def _statistics(processor: Any, channels: int) -> tuple[tuple[float, ...], tuple
 
     if not getattr(processor, "do_normalize", False):
         return per_channel(0.0), per_channel(1.0)
-    return per_channel(processor.image_mean), per_channel(processor.image_std)
+    twice = getattr(processor, "include_top", False)  # EfficientNet's divides by the deviation again
+    return per_channel(processor.image_mean), per_channel(
+        [each**2 for each in processor.image_std] if twice else processor.image_std
+    )
+
+
+def _check_against(processor: Any, blueprint: Blueprint) -> None:
+    """Processors have more options than are read here, and one that was missed would cost accuracy without a word."""
+    height, width = blueprint.framing.resize
+    colours = np.random.default_rng(0).integers(256, size=(4, 4, 3), dtype=np.uint8)
+    probe = Image.fromarray(colours).resize((2 * width, 2 * height), Image.Resampling.BICUBIC)
+    probe = probe.convert("L" if blueprint.framing.channels == 1 else "RGB")
+    theirs = processor(probe, return_tensors="pt").pixel_values[0].permute(1, 2, 0).numpy()
+    pixels, ours = 255 * (theirs * blueprint.std + blueprint.mean), blueprint.framing.apply(probe)
+    if pixels.shape != ours.shape or np.abs(pixels - ours).mean() > _LEVELS_APART:
+        raise InputError(f"its {type(processor).__name__} prepares images in a way that cafeboost does not know")
 
 
 @contextmanager

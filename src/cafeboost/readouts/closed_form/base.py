@@ -92,7 +92,9 @@ class ClosedForm(Readout):
         if not self.taps:
             return out.features
         if max(self.options.layers) > len(out.maps):
-            raise InputError(f"{self.name}.layers cannot go above {len(out.maps)}, the maps that this backbone has")
+            raise InputError(
+                f"this backbone has only {len(out.maps)} maps; set {self.name}.layers to [] or to lower ones"
+            )
         maps = [out.maps[-layer] for layer in self.options.layers]
         cells = [F.normalize(F.adaptive_avg_pool2d(each.float(), self.options.grid).flatten(1)) for each in maps]
         return torch.cat([F.normalize(out.features), torch.cat(cells, dim=1) / len(cells) ** 0.5], dim=1)

@@ -64,7 +64,13 @@ class _Fitting:
         before = readout.weights(counts)
         self._weights = readout.weights(counts + readout.views * self._labels.bincount(minlength=classes))
         # A class whose weight changes as it grows is put back at its new weight, if the sample allows.
-        again = readout.sample.take(((before != self._weights) & readout.wholly_sampled())[readout.sample.labels])
+        changed, whole = before != self._weights, readout.wholly_sampled()
+        if (changed & ~whole).any():
+            self._phase.progress.note(
+                f"{readout.name} extends a class that has outgrown its sample, so its earlier images weigh a little "
+                "more than if all had come together"
+            )
+        again = readout.sample.take((changed & whole)[readout.sample.labels])
         if len(again.labels):
             readout.absorb(readout.moments, again.features, again.labels, before, sign=-1)
             readout.absorb(readout.moments, again.features, again.labels, self._weights)
