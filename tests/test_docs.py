@@ -12,6 +12,7 @@ from cafeboost import Recipe, registry
 from cafeboost.settings import flatten
 
 ROOT = Path(__file__).parent.parent
+ON_PHOTOS = sorted(path for path in (ROOT / "results" / "photos").glob("*.json") if "-checks" not in path.name)
 
 
 def test_the_tables_are_those_of_the_result_files():
@@ -29,8 +30,19 @@ def test_a_result_has_the_settings_that_its_preset_gives_today(path):
     assert [key for key in today | stored if today.get(key) != stored.get(key)] == []
 
 
+@pytest.mark.parametrize("path", ON_PHOTOS, ids=lambda path: path.stem)
+def test_a_result_on_photos_has_todays_settings_too(path):
+    stored = json.loads(path.read_text(encoding="utf-8"))["recipe"]
+    named = {} if path.stem == "default" else {"method": stored["method"], "backbone": stored["backbone"]}
+    assert Recipe.from_json(stored) == Recipe(preset="photos", **named)
+
+
 @pytest.mark.parametrize("name", registry.BUILT_IN)
 def test_every_method_has_an_entry_that_names_its_settings(name):
-    entries = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8").split("\n### ")[1:]
-    (entry,) = (each for each in entries if f"`{name}`" in each.partition("\n")[0])
-    assert [key for key in registry.BUILT_IN[name].model_fields if not re.search(rf"`{key}\b", entry)] == []
+    page = (ROOT / "docs" / "methods.md").read_text(encoding="utf-8")
+    (entry,) = (each for each in page.split("\n### ")[1:] if f"`{name}`" in each.partition("\n")[0])
+    keys = list(registry.BUILT_IN[name].model_fields)
+    if name in registry.READOUTS:
+        entry += page.partition("## Closed-form methods")[2].partition("\n### ")[0]
+        keys += registry.READOUTS[name].Options.model_fields
+    assert [key for key in keys if not re.search(rf"`{key}\b", entry)] == []
