@@ -5,6 +5,7 @@ from torchvision.transforms.v2 import functional as reference
 
 from cafeboost import registry
 from cafeboost.data.augment import Augment, draw_views
+from cafeboost.net.resnet import DESIGNS
 
 
 @pytest.mark.parametrize(
@@ -25,7 +26,7 @@ def test_backbones_are_the_published_ones(name, parameters, side, maps):
 
 
 @pytest.mark.parametrize("name", registry.BACKBONES)
-def test_folding_keeps_the_function_and_features_are_signed(name):
+def test_folding_keeps_the_function_and_a_resnets_features_are_signed(name):
     torch.manual_seed(0)
     backbone, images = registry.build_backbone(name, 3), torch.randn(4, 3, 16, 16)
     for layer in backbone.modules():
@@ -37,7 +38,7 @@ def test_folding_keeps_the_function_and_features_are_signed(name):
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
     torch.testing.assert_close(folded(images, taps=True), trunk, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(backbone(images).pooled, trunk.pooled)
-    assert all(each.min() < 0 for each in (trunk.pooled, *trunk.maps))
+    assert all(each.min() < 0 for each in (trunk.pooled, *trunk.maps)) == (name in DESIGNS)
 
 
 def views(count):

@@ -37,6 +37,8 @@ class General(Settings):
     """Multiplies the backbone's learning rate in every stage."""
     freeze_statistics: bool = False
     """Keep the backbone in evaluation mode in every stage, so that BatchNorm's statistics stay as they are."""
+    label_smoothing: float = Field(default=0.0, ge=0, lt=1)
+    """Of the base phase's cross-entropy."""
     augment: Augment = Augment()
     head_first: Schedule = Schedule()
     base_phase: Schedule = Schedule()

@@ -123,7 +123,8 @@ class Recipe:
 
     def plan(self, task: Task) -> Plan:
         schedule = self.general.increments if task.index else self.general.base_phase
-        main = Stage("main", "main", schedule=schedule, criterion=CrossEntropy())
+        criterion = CrossEntropy(smoothing=0.0 if task.index else self.general.label_smoothing)
+        main = Stage("main", "main", schedule=schedule, criterion=criterion)
         plan = Plan((main, Stage("remember", "remember", (Herd(self.general.herding),))))
         for method in self.methods:
             plan = method.plan(plan, task)
@@ -195,13 +196,22 @@ class Recipe:
             reasons["herding"] = "no exemplars are chosen"
         if task.exemplars is None:
             reasons |= dict.fromkeys(["memory_per_class", "memory_total"], f"{self.base.name} keeps every image")
+        first = self.plan(Task(0, 0, 2, task.exemplars))["main"]
+        if not (isinstance(first.criterion, CrossEntropy) and first.schedule.epochs):
+            reasons["label_smoothing"] = "the base phase does not train with cross-entropy"
         if self.pretrained:
             reasons |= dict.fromkeys(["mean", "std"], "a pretrained backbone brings its own")
         if self.base.frozen:
             reasons["increments"] = f"{self.base.name} trains nothing after the base phase"
             reasons["head_first"] = f"{self.base.name} does not use the head"
         if self.base.frozen and not self.general.base_phase.epochs:
-            of_training = ["backbone_rate", "freeze_statistics", "augment.pad", "augment.brightness"]
+            of_training = [
+                "backbone_rate",
+                "freeze_statistics",
+                "augment.pad",
+                "augment.brightness",
+                "augment.alternate",
+            ]
             reasons |= dict.fromkeys(
                 of_training + ["augment.flip"] * ("ame" not in self.readouts), "nothing is trained"
             )

@@ -26,6 +26,7 @@ from cafeboost.methods.podnet import PODNet
 from cafeboost.methods.wa import WA
 from cafeboost.net.backbone import Backbone
 from cafeboost.net.resnet import DESIGNS, ResNet
+from cafeboost.net.speednet import WIDTHS, SpeedNet
 from cafeboost.readouts.closed_form.fecam import Mahalanobis
 from cafeboost.readouts.closed_form.lda import Discriminant
 from cafeboost.readouts.closed_form.ncm import NearestMean
@@ -42,7 +43,7 @@ _ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
 BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
 _READOUTS = (Logits, ExemplarMeans, AllMeans, NearestMean, Discriminant, Mahalanobis, RandomRidge)
 READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in _READOUTS}
-BACKBONES = {name: design.summary for name, design in DESIGNS.items()}
+BACKBONES = {name: design.summary for name, design in (*DESIGNS.items(), *WIDTHS.items())}
 
 
 def is_pretrained(backbone: str) -> bool:
@@ -51,7 +52,7 @@ def is_pretrained(backbone: str) -> bool:
 
 
 def build_backbone(name: str, channels: int) -> Backbone:
-    return ResNet(DESIGNS[name], channels)
+    return ResNet(DESIGNS[name], channels) if name in DESIGNS else SpeedNet(WIDTHS[name], channels)
 
 
 def method_names() -> list[str]:

@@ -15,16 +15,18 @@ class Schedule(Settings):
     """Passes over the images."""
     batch_size: int = Field(default=128, ge=2)
     """Images per step."""
-    optimizer: Literal["sgd", "adam"] = "sgd"
-    """`sgd` or `adam`."""
+    optimizer: Literal["sgd", "adam", "muon"] = "sgd"
+    """`sgd`, `adam`, or `muon`, which takes the convolutions and leaves the rest to AdamW."""
     lr: PositiveFloat = 0.1
     """Peak learning rate."""
+    adam_lr: PositiveFloat = 0.003
+    """With `muon`, the peak rate of the parameters that are left to AdamW."""
     momentum: float = Field(default=0.9, ge=0, lt=1)
-    """SGD's momentum."""
+    """Of SGD and Muon."""
     nesterov: bool = False
     """Nesterov's form of momentum."""
     weight_decay: NonNegativeFloat = 5e-4
-    """On every trained parameter, BatchNorm's too."""
+    """On every trained parameter, BatchNorm's too; with `muon`, only on AdamW's."""
     clip: PositiveFloat | None = None
     """Clamp every element of the gradient to this size."""
     clip_norm: PositiveFloat | None = None
@@ -68,6 +70,8 @@ class Schedule(Settings):
             return {name: "there are no epochs" for name in Schedule.model_fields if name != "epochs"}
         if self.decay != "step":
             reasons |= dict.fromkeys(["milestones", "drop"], f"the decay is {self.decay!r}, not 'step'")
-        if self.optimizer != "sgd":
-            reasons |= dict.fromkeys(["momentum", "nesterov"], "the optimizer is not 'sgd'")
+        if self.optimizer == "adam":
+            reasons |= dict.fromkeys(["momentum", "nesterov"], "the optimizer is 'adam'")
+        if self.optimizer != "muon":
+            reasons["adam_lr"] = "the optimizer is not 'muon'"
         return reasons

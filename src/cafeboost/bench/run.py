@@ -12,6 +12,7 @@ from cafeboost.bench import environment
 from cafeboost.bench.metrics import Metrics
 from cafeboost.bench.protocol import Protocol, Scenario, build_scenario, parse_name
 from cafeboost.bench.result import Result
+from cafeboost.bench.testing import Tester, describes_once
 from cafeboost.data import pictures
 from cafeboost.data.images import Dataset
 from cafeboost.data.photos.listing import some
@@ -62,7 +63,7 @@ def run(
 
     with folder.locked():
         state = _open_state(folder, identity)
-        scored = state["phases"]
+        scored, tester = state["phases"], Tester(scenario, progress)
         if len(scored) == len(scenario.sizes):
             progress.note(f"{folder.path} already holds this run, finished")
         else:
@@ -71,7 +72,7 @@ def run(
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
             if len(_phases(learner)) == phase:  # or else it was committed, but not yet scored
                 learner.learn(scenario.training_images(phase), past=scenario.earlier_images(phase), progress=progress)
-            correct = _count_correct(learner, scenario, phase, progress)
+            correct = tester.correct(learner._model, phase)
             scored.append({"correct": correct, "seconds": round(time.monotonic() - started, 2)})
             started = time.monotonic()
             state |= {"environment": environment.describe(runtime), "cached": _phases(learner)[0]["from_cache"]}
@@ -114,7 +115,8 @@ def _planned_work(recipe: Recipe, scenario: Scenario) -> list[float]:
         pool = len(scenario.training_images(task.index)) + remembered
         main = recipe.plan(task)["main"]
         training = pool * main.schedule.epochs * passes_per_image(main, task.index > 0)
-        work.append(training + views * (pool + earlier * has_oracle) + len(scenario.test_images(task.index)))
+        tested = scenario.test_counts[task.index * describes_once(recipe) : task.index + 1]
+        work.append(training + views * (pool + earlier * has_oracle) + sum(tested))
     return work
 
 
@@ -172,15 +174,6 @@ def _difference(there: Mapping[str, Any], here: Mapping[str, Any]) -> str | None
     if there["sources"] != here["sources"]:
         return f"other source code for {', '.join(here['sources'] or there['sources'])}"
     return None
-
-
-def _count_correct(learner: Learner, scenario: Scenario, phase: int, progress: Progress) -> dict[str, list[int]]:
-    """For each read-out, how many test images of each phase so far it gets right."""
-    tested = scenario.test_images(phase)
-    hits = {name: scores.argmax(1) == tested.labels for name, scores in learner.scores(tested.pixels, progress).items()}
-    return {
-        name: [int(part.sum()) for part in hit.split(scenario.test_counts[: phase + 1])] for name, hit in hits.items()
-    }
 
 
 def _result(path: Path, recipe: Recipe, scenario: Scenario, data: str, state: dict[str, Any]) -> Result:

@@ -40,6 +40,8 @@ class Augment(Settings):
     """Instead, train on random crops resized to this side and test on the central one (ImageNet's way)."""
     flip: bool = True
     """Mirror half of the images, and use the mirror image as a second view for class means."""
+    alternate: bool = False
+    """Mirror each image in every second epoch, rather than at random."""
     brightness: float = Field(default=0.0, ge=0, le=1)
     """Multiply each image by a factor within this distance of 1."""
 
@@ -52,6 +54,12 @@ class Augment(Settings):
             part = _centre(pixels, *(max(1, round(side / viewpoint.zoom)) for side in size))
             pixels = F.interpolate(part.permute(0, 3, 1, 2).float(), size, mode="bicubic").permute(0, 2, 3, 1)
         return pixels.flip(2) if viewpoint.mirrored else pixels
+
+    def alternated(self, views: Tensor, first: Tensor, epoch: int) -> Tensor:
+        """An epoch's `views`, with each image mirrored as in the `first` views, or the other way in odd epochs."""
+        if self.alternate:
+            views[:, _FLIP] = (first[:, _FLIP] + epoch / 2) % 1
+        return views
 
     def flips(self, views: Tensor) -> Tensor:
         return views[:, _FLIP] < (0.5 if self.flip else 0.0)
@@ -69,7 +77,8 @@ class Augment(Settings):
         return pixels
 
     def inactive(self) -> dict[str, str]:
-        return {"pad": "augment.crop takes its place"} if self.crop else {}
+        reasons = {"pad": "augment.crop takes its place"} if self.crop else {}
+        return reasons | ({} if self.flip else {"alternate": "augment.flip is false"})
 
 
 def _centre(pixels: Tensor, height: int, width: int) -> Tensor:

@@ -7,6 +7,8 @@ from cafeboost.engine.optimizer import Optimizer
 from cafeboost.engine.workspace import Workspace
 from cafeboost.errors import DivergedError
 
+_IMAGES_CHECKED = 256
+
 
 def check_losses(work: Workspace, history: Tensor, epoch: int) -> None:
     faults = history.isfinite().logical_not().nonzero().tolist()
@@ -24,8 +26,13 @@ def check_weights(work: Workspace, optimizer: Optimizer, epoch: int) -> None:
 
 
 def check_outputs(work: Workspace) -> None:
-    """Finite weights can still be large enough to overflow. Herding needs these features next in any case."""
-    out = work.output()
+    """Finite weights can still be large enough to overflow. Where herding follows, it needs these features anyway."""
+    some = slice(None, None, max(1, len(work.labels) // _IMAGES_CHECKED))
+    out = (
+        work.output()
+        if work.task.exemplars
+        else work.student.finish(work.student.trunk(work.pixels[some]), work.stage.without, work.stage.calibrators)
+    )
     if not (out.logits.isfinite().all() and out.features.norm(dim=1).isfinite().all()):
         raise _diverged(work, "the net's outputs are not finite after", work.stage.schedule.epochs - 1)
 

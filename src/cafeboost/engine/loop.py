@@ -25,12 +25,13 @@ def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterat
     update = build_update(work, optimizer, steps=schedule.epochs * len(sizes))
     history = torch.zeros(len(sizes), len(stage.losses), device=device)
     cost = passes_per_image(stage, work.task.index > 0)
+    first_views = draw_views(len(work.labels), work.stream("views"))
     work.progress.skipped(cost * len(rows) * first_epoch)
 
     for epoch in range(first_epoch, schedule.epochs):
         generator = work.stream(f"{stage.name} {epoch}")
         shuffled = rows[torch.randperm(len(rows), generator=generator).to(device)]
-        work.epoch_views.copy_(draw_views(len(work.labels), generator))
+        work.epoch_views.copy_(work.augment.alternated(draw_views(len(work.labels), generator), first_views, epoch))
         with seeded(work.seed, work.task.index, stage.name, epoch):
             with torch.no_grad():
                 for action in stage.before_epoch:

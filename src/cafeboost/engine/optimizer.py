@@ -1,14 +1,17 @@
 """A stage's fused optimiser, with its state by parameter name."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from cafeboost.engine.muon import Muon
 from cafeboost.engine.workspace import Workspace
 from cafeboost.errors import InputError, unknown
+
+_BETAS_BESIDE_MUON = (0.8, 0.95)  # short memories, for runs of a few hundred steps
 
 
 class Optimizer:
@@ -28,20 +31,35 @@ class Optimizer:
                 by_rate[rate].append(parameter)
         if not by_rate or not stage.losses:
             raise InputError(f"stage {stage.name!r} has epochs, but no loss or no parameter to train")
-        # A CUDA graph would record a rate that is a Python number once and for all.
-        groups = [
-            {"params": group, "multiplier": rate, "lr": torch.zeros((), device=runtime.device) if runtime.cuda else 0.0}
-            for rate, group in by_rate.items()
-        ]
-        shared: dict[str, Any] = {"weight_decay": schedule.weight_decay, "fused": True}
-        self._inner: torch.optim.Optimizer
+        self._inners: list[torch.optim.Optimizer]
+        fused: dict[str, Any] = {"weight_decay": schedule.weight_decay, "fused": True}
+
+        def groups(wanted: Callable[[Tensor], bool] = lambda _: True, scale: float = 1.0) -> list[dict[str, Any]]:
+            # A CUDA graph would record a rate that is a Python number once and for all.
+            return [
+                {
+                    "params": list(filter(wanted, group)),
+                    "multiplier": rate * scale,
+                    "lr": torch.zeros((), device=runtime.device) if runtime.cuda else 0.0,
+                }
+                for rate, group in by_rate.items()
+            ]
+
         if schedule.optimizer == "adam":
-            self._inner = torch.optim.Adam(groups, capturable=runtime.cuda, **shared)
+            self._inners = [torch.optim.Adam(groups(), capturable=runtime.cuda, **fused)]
+        elif schedule.optimizer == "sgd":
+            self._inners = [torch.optim.SGD(groups(), momentum=schedule.momentum, nesterov=schedule.nesterov, **fused)]
         else:
-            self._inner = torch.optim.SGD(groups, momentum=schedule.momentum, nesterov=schedule.nesterov, **shared)
+            rest = groups(lambda each: each.ndim != 4, schedule.adam_lr / schedule.lr)
+            self._inners = [
+                Muon(groups(lambda each: each.ndim == 4), schedule.momentum, schedule.nesterov),
+                torch.optim.AdamW(rest, betas=_BETAS_BESIDE_MUON, capturable=runtime.cuda, **fused),
+            ]
+        owned = ((inner, group["params"]) for inner in self._inners for group in inner.param_groups)
+        self._owners = {parameter: inner for inner, parameters in owned for parameter in parameters}
 
     def set_rate(self, rate: float) -> None:
-        for group in self._inner.param_groups:
+        for group in (group for inner in self._inners for group in inner.param_groups):
             if isinstance(group["lr"], Tensor):
                 group["lr"].fill_(rate * group["multiplier"])
             else:
@@ -53,14 +71,15 @@ class Optimizer:
             nn.utils.clip_grad_value_(self.parameters.values(), self._schedule.clip)
         if self._schedule.clip_norm:
             nn.utils.clip_grad_norm_(self.parameters.values(), self._schedule.clip_norm)
-        self._inner.step()
-        self._inner.zero_grad()
+        for inner in self._inners:
+            inner.step()
+            inner.zero_grad()
 
     def state(self) -> dict[str, Tensor]:
         return {
             f"{name}/{key}": value
             for name, parameter in self.parameters.items()
-            for key, value in self._inner.state.get(parameter, {}).items()
+            for key, value in self._owners[parameter].state.get(parameter, {}).items()
             if value is not None
         }
 
@@ -70,7 +89,7 @@ class Optimizer:
             parameter = self.parameters[name]
             # Fused kernels walk raw memory, so state must have its parameter's layout.
             target = torch.empty_like(parameter) if value.shape == parameter.shape else value.to(parameter.device)
-            self._inner.state[parameter][key] = target.copy_(value)
+            self._owners[parameter].state[parameter][key] = target.copy_(value)
 
 
 def _check_prefixes(rates: Mapping[str, float], net: nn.Module) -> None:

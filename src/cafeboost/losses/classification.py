@@ -27,12 +27,13 @@ class Likelihood(Loss):
 @dataclass(frozen=True)
 class CrossEntropy(Likelihood):
     new_only: bool = False  # leave the old classes out of a new sample's softmax
+    smoothing: float = 0.0
 
     def surprise(self, logits: Tensor, labels: Tensor, task: Task) -> Tensor:
         if self.new_only:
             old_columns = torch.arange(logits.shape[1], device=logits.device) < task.old
             logits = logits.masked_fill((labels >= task.old)[:, None] & old_columns, -torch.inf)
-        return F.cross_entropy(logits, labels, reduction="none")
+        return F.cross_entropy(logits, labels, reduction="none", label_smoothing=self.smoothing)
 
 
 @dataclass(frozen=True)

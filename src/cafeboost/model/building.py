@@ -16,6 +16,7 @@ from cafeboost.recipe import Recipe
 from cafeboost.seeding import seeded
 from cafeboost.stage import Task
 
+_IMAGES_AT_ONCE = 256
 _PHOTO_SIDE = 32
 _CROP_SHARE = 0.875  # ImageNet's 224 of 256
 
@@ -30,8 +31,10 @@ def first_net(recipe: Recipe, images: Images, progress: Progress) -> tuple[Net, 
                 f"{framing.size[0]} pixels; a pretrained one needs far fewer photos"
             )
         net = blank_net(recipe, framing)
-        mean, std = Images(pictures.framed(images.pixels, framing), images.labels, images.names).channel_statistics()
+        pixels = pictures.framed(images.pixels, framing)
+        mean, std = Images(pixels, images.labels, images.names).channel_statistics()
         net.normalise_by(general.mean or mean, general.std or std)
+        net.backbone.study(map(net.prepare, pictures.batches(pixels, _IMAGES_AT_ONCE)))
         return net, framing
     progress.note(f"loading {general.backbone}")
     with seeded(general.seed, "backbone"):

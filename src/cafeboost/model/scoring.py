@@ -12,6 +12,7 @@ from cafeboost.engine.runtime import Runtime
 from cafeboost.model.state import Model
 from cafeboost.net.net import Net
 from cafeboost.progress import Progress
+from cafeboost.readouts.closed_form.base import ClosedForm
 from cafeboost.readouts.readout import Readout
 
 
@@ -32,17 +33,18 @@ class Scorer:
         return cls(model.net, readouts, model.recipe.general.augment, model.runtime, progress or Progress())
 
     @torch.no_grad()
-    def batch(self, pixels: Tensor) -> dict[str, Tensor]:
-        outputs = self._look(pixels)
-        return {
-            name: each(*(outputs[viewpoint] for viewpoint in each.viewpoints))[: len(pixels)].cpu()
-            for name, each in self._readouts.items()
-        }
+    def batch(self, pixels: Tensor, described: bool = False) -> dict[str, Tensor]:
+        """With `described`, a closed-form read-out gives its descriptions rather than their scores."""
+        outputs, results = self._look(pixels), {}
+        for name, readout in self._readouts.items():
+            read = readout.describe if described and isinstance(readout, ClosedForm) else readout
+            results[name] = read(*(outputs[viewpoint] for viewpoint in readout.viewpoints))[: len(pixels)].cpu()
+        return results
 
-    def all(self, pixels: pictures.Pixels) -> dict[str, Tensor]:
+    def all(self, pixels: pictures.Pixels, described: bool = False) -> dict[str, Tensor]:
         parts, done = [], 0
         for batch in pictures.batches(pixels, self._runtime.inference_batch(pixels.shape[1:])):
-            parts.append(self.batch(batch))
+            parts.append(self.batch(batch, described))
             done += len(batch)
             self._progress.counted("scoring images", done, len(pixels))
         return {name: torch.cat([part[name] for part in parts]) for name in self._readouts}

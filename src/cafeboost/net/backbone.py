@@ -1,6 +1,7 @@
 """What every backbone offers."""
 
 import copy
+from collections.abc import Iterable
 from typing import NamedTuple, Self
 
 from torch import Tensor, nn
@@ -21,6 +22,9 @@ class Backbone(nn.Module):
 
     def forward(self, images: Tensor, taps: bool = False) -> Trunk:
         raise NotImplementedError
+
+    def study(self, batches: Iterable[Tensor]) -> None:
+        """See the base phase's images, as `forward` would get them, before any training."""
 
     def frozen(self) -> Self:
         """A copy for inference only, as fast as the backbone can make it."""

@@ -82,7 +82,10 @@ class ClosedForm(Readout):
         return len(self.studied) // len(self.viewpoints)
 
     def forward(self, out: Output, *others: Output) -> Tensor:
-        return self.score(self.expand(self.describe(out, *others).mean(1)), dict(self.named_buffers()))
+        return self.scored(self.describe(out, *others))
+
+    def scored(self, described: Tensor) -> Tensor:
+        return self.score(self.expand(described.mean(1)), dict(self.named_buffers()))
 
     def describe(self, *outputs: Output) -> Tensor:
         """Images x outputs x width."""

@@ -3,7 +3,7 @@
 from typing import Literal
 
 import torch
-from pydantic import Field
+from pydantic import Field, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,14 +17,22 @@ class Discriminant(ClosedForm):
     class Options(Description):
         shrinkage: float | None = Field(default=None, gt=0, le=1)
         """How far the covariance moves towards a sphere; by default estimated from it."""
+        features: PositiveInt | None = None
+        """First expand each description to this many random ReLU features, as RanPAC does."""
         metric: Literal["cosine", "distance"] = "cosine"
         """After whitening: the `cosine`, seen from the centre of the classes, or the textbook's `distance`."""
 
     name = "lda"
     scatter = "shared"
+    projection: Tensor
+
+    def prepare(self, width: int, generator: torch.Generator) -> None:
+        if self.options.features:
+            self.register_buffer("projection", torch.randn(width, self.options.features, generator=generator))
 
     def expand(self, described: Tensor) -> Tensor:
-        return F.normalize(described)
+        unit = F.normalize(described)
+        return (unit @ self.projection.to(unit)).relu() if self.options.features else unit
 
     def solve(self, moments: Moments) -> Solution:
         covariance = moments.shrunk(self.options.shrinkage) / moments.counts.sum()

@@ -1,0 +1,42 @@
+"""Muon (Jordan et al., 2024): momentum whose matrix is made nearly orthogonal before each step.
+
+torch's own takes only 2-D weights and iterates in bfloat16, which most CPUs lack.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_COEFFICIENTS = (3.4445, -4.775, 2.0315)
+_ITERATIONS = 3
+
+
+def orthogonalised(matrix: Tensor) -> Tensor:
+    """Newton-Schulz iterations, which push every singular value towards 1."""
+    if len(matrix) > matrix.shape[1]:
+        return orthogonalised(matrix.T).T
+    linear, cubic, quintic = _COEFFICIENTS
+    x = matrix / (matrix.norm() + 1e-7)
+    for _ in range(_ITERATIONS):
+        gram = x @ x.T
+        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """For convolutions that BatchNorm follows. Their length is reset at every step, in place of weight decay."""
+
+    def __init__(self, groups: list[dict[str, Any]], momentum: float, nesterov: bool) -> None:
+        super().__init__(groups, {"momentum": momentum, "nesterov": nesterov})
+
+    @torch.no_grad()
+    def step(self) -> None:  # type: ignore[override]
+        for group in self.param_groups:
+            for weight in (each for each in group["params"] if each.grad is not None):
+                if "momentum" not in self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                running = self.state[weight]["momentum"].mul_(group["momentum"]).add_(weight.grad)
+                direction = weight.grad.add(running, alpha=group["momentum"]) if group["nesterov"] else running
+                weight.mul_(len(weight) ** 0.5 / weight.norm())
+                weight.sub_(group["lr"] * orthogonalised(direction.flatten(1)).view(weight.shape))
