@@ -103,6 +103,20 @@ def steps() -> str:
     return markdown(["method", "step time / LUCIR's"], [[f"`{name}`", _range(each)] for name, each in ratios.items()])
 
 
+def turbo() -> str:
+    rows = []
+    for path in sorted((RESULTS / "turbo").glob("*.json"), key=lambda path: (len(path.name), path.name)):
+        result = load(f"turbo/{path.name}")
+        protocol, width = result["protocol"], result["recipe"]["lda"]["features"]
+        numbers = width * (width + 1) // 2 + width * len(result["classes"])  # the scatter's triangle and the sums
+        minutes = f"{result['seconds'] / 60:.1f}" + " (base phase reused)" * result["base_phase_cached"]
+        peak = f"{result['environment']['peak_memory_mb'] / 1000:.1f}"
+        rows.append(
+            [protocol["steps"], protocol["order"], *headline(result)[1:3], minutes, peak, round(8 * numbers / 1e6)]
+        )
+    return markdown(["steps", "order", "average", "last", "minutes", "peak GB", "statistics, MB"], rows)
+
+
 def _photo_rows(names: Iterable[str]) -> str:
     rows = []
     for name in names:
@@ -186,7 +200,7 @@ def photo_finetuning() -> str:
 
 
 _ON_PHOTOS = (photos_brief, photos, photo_checks, photo_speed, photo_readouts, photo_finetuning)
-TABLES = {table.__name__: table for table in (cpu, paper, published, methods, dce, engine, steps, *_ON_PHOTOS)}
+TABLES = {table.__name__: table for table in (cpu, paper, published, methods, dce, engine, steps, turbo, *_ON_PHOTOS)}
 
 
 def main() -> None:

@@ -13,6 +13,7 @@ from PIL import Image
 from support import CPU, cli, command, differences, save_npz, toy_dataset
 
 from cafeboost import Learner, registry
+from cafeboost.bench import testing
 from cafeboost.cli import main
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "relations.py"
@@ -123,7 +124,9 @@ def test_killed_and_resumed_equals_unbroken(tmp_path):
 def test_a_phase_that_was_committed_but_not_scored_is_not_learned_twice(quick, call, tmp_path, monkeypatch):
     call(*quick[:-1], tmp_path / "unbroken")
     with monkeypatch.context() as patch:
-        patch.setattr(Learner, "scores", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device")))
+        patch.setattr(
+            testing.Tester, "correct", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device"))
+        )
         failed = call(*quick)
     assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "error: [Errno 28] No space left on device")
     assert call(*quick).returncode == 0

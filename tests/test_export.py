@@ -51,7 +51,7 @@ def test_the_stated_preprocessing_gives_the_models_answers(tmp_path):
     )
     assert (recipe["fit"], recipe["resize"], recipe["size"]) == ("cover", [36, 36], [32, 32])
     for answer in learner.predict(write_photos(tmp_path / "test", {"a": 0, "b": 1, "c": 2}, 2, seed=1)):
-        pixels = np.asarray(ImageOps.cover(Image.open(answer.path), (36, 36)))[None, 2:34, 6:38]
+        pixels = np.asarray(ImageOps.cover(Image.open(answer.path), (36, 36)))[None, 2:34, 5:37]
         probabilities, _, familiarity = session.run(None, {"pixels": pixels})
         assert names[probabilities.argmax()] == answer.label
         assert (probabilities.max(), familiarity[0]) == pytest.approx((answer.confidence, answer.familiarity), abs=0.02)

@@ -89,7 +89,7 @@ def test_every_add_on_changes_the_predictions(stack, tmp_path):
         ("lucir", {"backbone": "resnet-32"}, "did you mean 'resnet32'"),
         ("lucir", {"readouts": ["knme"]}, "did you mean 'nme'"),
         ("lucir", {"lucir.margn": 1}, "did you mean 'lucir.margin'"),
-        ("lucir", {"lr": 1}, "'base_phase.lr' or 'increments.lr'"),
+        ("lucir", {"lr": 1}, "'base_phase.lr' or 'head_first.lr' or 'increments.lr'"),
         ("lucir", {"seed": "5"}, "seed cannot be '5'"),
         ("lucir", {"seed": True}, "seed cannot be True"),
         ("lucir", {"lucir.margin": float("nan")}, "lucir.margin cannot be nan"),
@@ -132,8 +132,10 @@ def test_every_method_resolves_under_every_preset_and_its_json_reads_back(preset
 def test_presets_hold_no_misspelt_key(preset):
     valid = {"method", "add_on", "protocol.class_order", *Recipe("replay").general.described()}
     valid |= {key for name, cls in registry.BUILT_IN.items() for key in cls.described(f"{name}.")}
+    valid |= {key for name, cls in registry.READOUTS.items() for key in cls.Options.described(f"{name}.")}
+    cases = [{}, {"icarl.form": "sigmoid"}, {"memory_per_class": 0}, {"cafeboost.control": "slow-backbone"}]
     for name in registry.BUILT_IN:
-        for given in ({}, {"icarl.form": "sigmoid"}, {"memory_per_class": 0}, {"cafeboost.control": "slow-backbone"}):
+        for given in (*cases, {"frozen": True}, {"frozen": True, "backbone": "small", "pretrained": False}):
             assert set(presets.preset_values(preset, ["lucir", "cafeboost", name], given)) <= valid
 
 

@@ -35,7 +35,7 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     names = sorted(valid)
     # A setting that is given without its section, or under the wrong one, is nearest to its full name.
     same_ending = [other for other in names if other.rpartition(".")[2] == name.rpartition(".")[2]]
-    nearest = same_ending[:2] or get_close_matches(name.lower(), names, n=1)
+    nearest = same_ending[:3] or get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean {' or '.join(map(repr, nearest))}?" if nearest else f"choose from {', '.join(names)}"
     return InputError(f"unknown {kind} {name!r}; {hint}")
 

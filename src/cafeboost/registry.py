@@ -43,7 +43,9 @@ _ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
 BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
 _READOUTS = (Logits, ExemplarMeans, AllMeans, NearestMean, Discriminant, Mahalanobis, RandomRidge)
 READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in _READOUTS}
-BACKBONES = {name: design.summary for name, design in (*DESIGNS.items(), *WIDTHS.items())}
+BACKBONES = {name: each.summary for name, each in DESIGNS.items()} | {
+    name: each.summary for name, each in WIDTHS.items()
+}
 
 
 def is_pretrained(backbone: str) -> bool:

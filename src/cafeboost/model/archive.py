@@ -79,7 +79,7 @@ class Archive:
 
     def commit(self, model: Model, change: str, history: int = HISTORY) -> None:
         backbone = model.net.backbone
-        latest = self.record | {"history": []}
+        latest: Record = self.record | {"history": []}
         content = {
             "change": change,
             "recipe": model.recipe.to_json(),

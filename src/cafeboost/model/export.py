@@ -83,7 +83,8 @@ def _serialised(model: Model, readout: str) -> bytes:
 def _metadata(model: Model, readout: str) -> dict[str, Any]:
     steps = (
         "Turn the picture upright and lay it over white. Resize it to `resize` (height, width): `cover` and `contain` "
-        "keep its aspect, `stretch` does not. Cut `size` out of the centre, padding with `fill`. Pass it as uint8, "
+        "keep its aspect, `stretch` does not. Cut `size` out of the centre, rounding the margins down and "
+        "padding with `fill`. Pass it as uint8, "
         "batch x height x width x channels, RGB or grey. Normalisation is inside the model."
     )
     return {
