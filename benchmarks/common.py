@@ -44,8 +44,12 @@ def spread(values: list[float]) -> dict[str, float]:
 def report(options: argparse.Namespace, runtime: Runtime, figures: dict[str, Any]) -> None:
     setup = {"backbone": options.backbone, "images": options.images, "rounds": options.rounds}
     setup["compile"] = options.compile
-    text = json.dumps({**setup, **figures, "environment": environment.describe(runtime)}, indent=1)
+    write(setup | figures, runtime, options.out)
+
+
+def write(figures: dict[str, Any], runtime: Runtime, out: Path | None) -> None:
+    text = json.dumps({**figures, "environment": environment.describe(runtime)}, indent=1)
     print(text)
-    if options.out:
-        options.out.parent.mkdir(parents=True, exist_ok=True)
-        options.out.write_text(text + "\n", encoding="utf-8")
+    if out:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        out.write_text(text + "\n", encoding="utf-8")

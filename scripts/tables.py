@@ -13,6 +13,7 @@ from typing import Any
 
 ROOT = Path(__file__).parent.parent
 RESULTS = ROOT / "results"
+PUBLISHED = ROOT / "src" / "cafeboost" / "study" / "published.toml"
 PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md", ROOT / "docs" / "photo-results.md")
 HOSTS = ("lucir", "lucir+cafeboost", "icarl", "icarl+cafeboost")
 
@@ -57,9 +58,13 @@ def paper() -> str:
     return markdown(["method", "average", "last", "forgetting", "`nme` average", "`ame` average (oracle)"], rows)
 
 
+def published_row(table: str, method: str) -> list[float]:
+    rows = tomllib.loads(PUBLISHED.read_text(encoding="utf-8"))["tables"][table]["rows"]
+    return next(row["values"] for row in rows if row["set"]["method"] == method)
+
+
 def published() -> str:
-    figures = tomllib.loads((RESULTS / "published.toml").read_text(encoding="utf-8"))["average_incremental_accuracy"]
-    rows = [[f"`{name}`", each["cnn"], each["nme"], each["ame"]] for name, each in figures.items()]
+    rows = [[f"`{name}`", *published_row("cafeboost-5", name)[::3]] for name in HOSTS[:2]]
     return markdown(["published", "`cnn`", "`nme`", "`ame` (oracle)"], rows)
 
 

@@ -1,5 +1,10 @@
+import subprocess
+import sys
+
 import pytest
 import torch
+
+from cafeboost.cli import main
 
 # The networks here are tiny, and the tests run in parallel.
 torch.set_num_threads(1)
@@ -19,3 +24,16 @@ def backbone(tmp_path_factory):
     from photo_support import save_timm
 
     return str(save_timm(tmp_path_factory.mktemp("backbone")))
+
+
+@pytest.fixture
+def call(monkeypatch, capsys):
+    """The command line in this process, which saves importing torch again."""
+
+    def run_main(*arguments):
+        monkeypatch.setattr(sys, "argv", ["cafeboost", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit_info:
+            main()
+        return subprocess.CompletedProcess(arguments, exit_info.value.code or 0, *capsys.readouterr())
+
+    return run_main

@@ -15,7 +15,7 @@ from cafeboost.settings import flatten
 
 CPU = Compute(device="cpu")
 UNCACHED = Compute(device="cpu", cache=False)
-FROZEN = ("ncm", "lda", "fecam", "ranpac")
+FROZEN = ("ncm", "lda", "rda", "fecam", "ranpac")
 _SHORT_STAGES = {"podnet": "finetune", "bic": "fit", "cafeboost": "module", "balanced": "finetune"}
 
 

@@ -14,7 +14,6 @@ from support import CPU, cli, command, differences, save_npz, toy_dataset
 
 from cafeboost import Learner, registry
 from cafeboost.bench import testing
-from cafeboost.cli import main
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "relations.py"
 
@@ -24,19 +23,6 @@ def quick(tmp_path):
     """The arguments of a run that takes a moment."""
     data = save_npz(toy_dataset(), tmp_path / "toy.npz")
     return ["run", "--data", data, "--steps", "2", "--epochs", "2", "--device", "cpu", "--out", tmp_path / "out"]
-
-
-@pytest.fixture
-def call(monkeypatch, capsys):
-    """The command line in this process, which saves importing torch again."""
-
-    def run_main(*arguments):
-        monkeypatch.setattr(sys, "argv", ["cafeboost", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit_info:
-            main()
-        return subprocess.CompletedProcess(arguments, exit_info.value.code or 0, *capsys.readouterr())
-
-    return run_main
 
 
 def result_in(folder):
@@ -124,9 +110,7 @@ def test_killed_and_resumed_equals_unbroken(tmp_path):
 def test_a_phase_that_was_committed_but_not_scored_is_not_learned_twice(quick, call, tmp_path, monkeypatch):
     call(*quick[:-1], tmp_path / "unbroken")
     with monkeypatch.context() as patch:
-        patch.setattr(
-            testing.Tester, "correct", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device"))
-        )
+        patch.setattr(testing.Tester, "score", lambda *_: (_ for _ in ()).throw(OSError(28, "No space left on device")))
         failed = call(*quick)
     assert (failed.returncode, failed.stderr.splitlines()[-1]) == (1, "error: [Errno 28] No space left on device")
     assert call(*quick).returncode == 0

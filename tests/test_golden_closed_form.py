@@ -111,3 +111,41 @@ def test_a_flawless_small_trial_does_not_give_certainty():
     trial = torch.eye(2)[labels]
     confidence = Confidence.fitted(trial, labels, torch.arange(2), usual_scale=1.0)
     assert float(confidence.probabilities(trial)[0, 0]) == pytest.approx(7 / 8)
+
+
+def clouds(per_class, width=12, classes=3):
+    generator = torch.Generator().manual_seed(0)
+    centres, *shapes = torch.randn(1 + width, classes, width, generator=generator).double()
+    labels, noise = (
+        torch.arange(classes).repeat(per_class),
+        torch.randn(classes * per_class, width, generator=generator),
+    )
+    return 3 * centres[labels] + torch.einsum("nk,knd->nd", noise.double(), torch.stack(shapes)[:, labels]), labels
+
+
+@pytest.mark.parametrize("pieces", [1, 4])
+def test_rda_at_full_rank_is_the_gaussian_likelihood(pieces):
+    (features, labels), readout = clouds(20), readout_of("rda", shrinkage=0.1, own=0.3)
+    _, solution = solved(readout, list(zip(features.chunk(pieces), labels.chunk(pieces), strict=True)))
+    unit = readout.expand(features)
+    means = torch.stack([unit[labels == label].mean(0) for label in range(3)])
+    own = [unit[labels == label].T.cov(correction=0) for label in range(3)]
+    shared = 0.9 * sum(own) / 3 + 0.1 * (sum(own) / 3).diagonal().mean() * torch.eye(12)
+    gaussians = (torch.distributions.MultivariateNormal(means[k], shared + 0.3 * own[k]) for k in range(3))
+    difference = readout.score(unit, solution) - torch.stack([each.log_prob(unit) for each in gaussians], dim=1)
+    assert (difference - difference.mean()).abs().max() < 1e-3
+
+
+def test_rda_keeps_each_classs_leading_axes():
+    (features, labels), readout = clouds(20), readout_of("rda", rank=3)
+    moments, _ = solved(readout, [(features, labels)])
+    variances, directions = torch.linalg.eigh(19 * readout.expand(features)[labels == 1].T.cov())
+    leading = directions[:, -3:] * variances[-3:] @ directions[:, -3:].T
+    torch.testing.assert_close(moments.axes[1].T @ moments.axes[1], leading.float(), atol=1e-5, rtol=0)
+
+
+def test_rda_can_take_images_away_again():
+    (features, labels), readout = clouds(8), readout_of("rda")
+    (whole, _), (part, _) = (solved(readout, [(features[:count], labels[:count])]) for count in (24, 12))
+    whole.add(readout.expand(features[12:]), labels[12:], torch.ones(3), sign=-1)
+    torch.testing.assert_close(whole.axes.mT @ whole.axes, part.axes.mT @ part.axes, atol=1e-5, rtol=0)

@@ -2,8 +2,9 @@ import pytest
 from support import CPU, tiny, toy_dataset, toy_images
 
 from cafeboost import InputError, Recipe, run
-from cafeboost.bench.protocol import Protocol, build_scenario, class_order, phase_sizes
-from cafeboost.bench.run import resolve_protocol
+from cafeboost.bench.planning import resolve_protocol
+from cafeboost.bench.protocol import Protocol, class_order, phase_sizes
+from cafeboost.bench.scenario import build_scenario
 from cafeboost.data.images import Dataset
 
 

@@ -22,10 +22,11 @@ from cafeboost.method import AddOn, Base
 
 BASES = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, Base) and not cls.frozen]
 ADD_ONS = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, AddOn)]
+IN_BASE_PHASE = ("cwd", "cafeboost")
 REFUSED = {
     **{f"{base}+geodl": "feature distillation" for base in BASES if base not in ("lucir", "podnet")},
     **{f"joint+{add_on}": "keeps them all" for add_on in ADD_ONS if add_on not in ("cwd", "geodl")},
-    **{f"{base}+{add_on}": "does not do" for base in FROZEN for add_on in ADD_ONS if add_on != "cwd"},
+    **{f"{base}+{add_on}": "does not do" for base in FROZEN for add_on in ADD_ONS if add_on not in IN_BASE_PHASE},
     "finetune+balanced": "there are none",
     "bic+balanced": "holds out",
     "podnet+balanced": "already ends with",
@@ -41,6 +42,7 @@ VARIANTS = [
     ("lucir+cafeboost+mer", {"cafeboost": {"w0": "head", "input": "map", "dictionary": "grow", "width": 16}}),
     ("lucir", {"memory_total": 16}),
     ("lucir", {"readouts": ["cnn", "ncm", "lda", "fecam"], "held_out": 0.2}),
+    ("rda+cafeboost", {"rda": {"layers": [2], "rank": 4}}),
     ("lda+cwd", {"lda": {"layers": [1, 2], "grid": 2, "mirror": "always"}}),
 ]
 

@@ -20,6 +20,10 @@ class DamagedError(InputError):
     """A stored file is missing or does not match its digest."""
 
 
+class BusyError(InputError):
+    """Another process is writing to a folder."""
+
+
 class RefusedError(CafeboostError):
     """An update would have harmed the old classes more than was allowed."""
 

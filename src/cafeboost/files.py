@@ -1,12 +1,14 @@
-"""Atomic writes, and the place of the caches."""
+"""Atomic writes, what goes into text files, and the place of the caches."""
 
 import errno
+import json
 import os
+import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import platformdirs
 
@@ -36,6 +38,17 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
 def write_atomically(path: Path, content: bytes) -> None:
     with replacing(path) as file:
         file.write(content)
+
+
+def readable_json(content: Any) -> bytes:
+    """Indented, with each list of numbers on one line."""
+    text = json.dumps(content, indent=1)
+    return (re.sub(r"\[\n[-+\d.e,\s]+\]", lambda found: json.dumps(json.loads(found[0])), text) + "\n").encode()
+
+
+def inert(cell: object) -> object:
+    """For CSV. A spreadsheet would run text that starts like a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip(" ").startswith(tuple("=+-@\t\r")) else cell
 
 
 def _sync_folder(folder: Path) -> None:

@@ -48,8 +48,11 @@ class AddOn(Method):
 
     # Add-ons apply in this order, then by name, so that `a+b` is `b+a`.
     rank: ClassVar[int] = 50
-    base_phase_only: ClassVar[bool] = False
     only_readout: ClassVar[str | None] = None  # if it changes just one read-out, that becomes the headline
+
+    def acts_in_base_phase(self) -> bool:
+        """Only then can it join a base that trains nothing later."""
+        return False
 
     def need_forgetting(self, task: Task) -> None:
         if task.exemplars is None:

@@ -171,7 +171,7 @@ class Recipe:
             name: registry.READOUTS[name].Options.parse(of_readouts, f"{name}.") for name in self.readouts
         }
         for add_on in self.methods[1:] if self.base.frozen else ():
-            if not (isinstance(add_on, AddOn) and add_on.base_phase_only and self.general.base_phase.epochs):
+            if not (isinstance(add_on, AddOn) and add_on.acts_in_base_phase() and self.general.base_phase.epochs):
                 raise InputError(f"{add_on.name} changes training that {self.base.name} does not do")
         for method_name, name in self._needed_readouts().items():
             if name not in self.readouts:

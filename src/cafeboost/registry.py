@@ -16,7 +16,7 @@ from cafeboost.methods.cafeboost import CafeBoost
 from cafeboost.methods.cscct import CSCCT
 from cafeboost.methods.cwd import CwD
 from cafeboost.methods.dce import DCE
-from cafeboost.methods.frozen import LDA, NCM, FeCAM, RanPAC
+from cafeboost.methods.frozen import LDA, NCM, RDA, FeCAM, RanPAC
 from cafeboost.methods.geodl import GeoDL
 from cafeboost.methods.icarl import ICaRL
 from cafeboost.methods.lucir import LUCIR
@@ -31,6 +31,7 @@ from cafeboost.readouts.closed_form.fecam import Mahalanobis
 from cafeboost.readouts.closed_form.lda import Discriminant
 from cafeboost.readouts.closed_form.ncm import NearestMean
 from cafeboost.readouts.closed_form.ranpac import RandomRidge
+from cafeboost.readouts.closed_form.rda import RegularisedDiscriminant
 from cafeboost.readouts.means import AllMeans, ExemplarMeans
 from cafeboost.readouts.readout import Logits, Readout
 from cafeboost.source_code import LOADED_PREFIX, class_digest, content_digest
@@ -38,10 +39,19 @@ from cafeboost.source_code import LOADED_PREFIX, class_digest, content_digest
 ENTRY_POINT_GROUP = "cafeboost.methods"
 ALIASES = {"dde": ("dce", "mer")}
 
-_BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet, NCM, LDA, FeCAM, RanPAC)
+_BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet, NCM, LDA, RDA, FeCAM, RanPAC)
 _ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
 BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
-_READOUTS = (Logits, ExemplarMeans, AllMeans, NearestMean, Discriminant, Mahalanobis, RandomRidge)
+_READOUTS = (
+    Logits,
+    ExemplarMeans,
+    AllMeans,
+    NearestMean,
+    Discriminant,
+    RegularisedDiscriminant,
+    Mahalanobis,
+    RandomRidge,
+)
 READOUTS: dict[str, type[Readout]] = {readout.name: readout for readout in _READOUTS}
 BACKBONES = {name: each.summary for name, each in DESIGNS.items()} | {
     name: each.summary for name, each in WIDTHS.items()

@@ -104,6 +104,12 @@ def parse_assignment(text: str) -> Flat:
         return flatten({key: value})
 
 
+def check_names(values: Flat) -> None:
+    for key in ("data", "method", "preset"):
+        if key in values and not (isinstance(values[key], str) and values[key]):
+            raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
+
+
 def read_config(path: Path) -> Flat:
     """A TOML file of settings, or a JSON one such as the `recipe` of a result."""
     try:

@@ -44,3 +44,19 @@ class Metrics:
             final_forgetting=forgotten[-1] if forgotten else None,
             base_class_drop=by_task[0][0] - by_task[-1][0],
         )
+
+
+@dataclass(frozen=True)
+class Bias:
+    """How far one read-out's errors are due to not knowing the task, which is the phase that brought a class."""
+
+    task_given_accuracy: list[float]  # after each phase, choosing among the classes of the image's own task
+    pulled_to_newest: list[float]  # after each increment: the share of old classes' images given a class of that one
+    task_confusion: list[list[int]]  # at the end: images of the row's task that got a class of the column's
+
+    @classmethod
+    def from_counts(cls, correct_given_task: Sequence[int], confusions: Sequence[list[list[int]]]) -> "Bias":
+        """One of each for every phase."""
+        given = [100 * right / sum(map(sum, each)) for right, each in zip(correct_given_task, confusions, strict=True)]
+        pulled = [100 * sum(row[-1] for row in each[:-1]) / sum(map(sum, each[:-1])) for each in confusions[1:]]
+        return cls(given, pulled, confusions[-1])

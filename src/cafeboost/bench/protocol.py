@@ -1,22 +1,20 @@
-"""How a data set is cut into phases."""
+"""The settings that say how a data set is cut into phases."""
 
 import re
-from dataclasses import dataclass
-from itertools import accumulate
+from typing import Literal
 
 import numpy as np
-import torch
 from pydantic import Field, NonNegativeInt, PositiveInt
 
-from cafeboost.data.images import Dataset, Images
 from cafeboost.errors import InputError
-from cafeboost.seeding import stream
 from cafeboost.settings import Flat, Settings
 
 _ORDER_SEED = 1993
 
 
 class Protocol(Settings):
+    scenario: Literal["class", "domain"] = "class"
+    """Each phase brings new classes (`class`), or the same classes from a manifest's next task (`domain`)."""
     base: PositiveInt | None = None
     """Classes in the base phase; by default half of them."""
     steps: NonNegativeInt = 5
@@ -29,7 +27,13 @@ class Protocol(Settings):
     """Above 0, hold out this share of each class's training images and score on them, not on the test set."""
 
     def inactive(self) -> dict[str, str]:
+        if self.scenario == "domain":
+            return dict.fromkeys(["base", "steps", "order", "class_order"], "the manifest's tasks are the phases")
         return {"order": "protocol.class_order takes its place"} if self.class_order else {}
+
+    def to_json(self) -> Flat:
+        """Every setting that has an effect."""
+        return {key: value for key, value in self.dotted().items() if key not in self.inactive()}
 
 
 def parse_name(name: str) -> tuple[str, Flat]:
@@ -63,66 +67,8 @@ def phase_sizes(classes: int, base: int | None, steps: int) -> list[int]:
     return [base] + [rest // steps for _ in range(steps)]
 
 
-@dataclass(frozen=True, eq=False)
-class Scenario:
-    """A data set labelled in learning order and sorted by label, so that a phase's images are a slice."""
-
-    train: Images
-    test: Images
-    sizes: list[int]
-
-    def training_images(self, phase: int) -> Images:
-        return self._phases(self.train, phase, phase + 1)
-
-    def earlier_images(self, phase: int) -> Images:
-        return self._phases(self.train, 0, phase)
-
-    def test_images(self, phase: int) -> Images:
-        return self._phases(self.test, 0, phase + 1)
-
-    @property
-    def test_counts(self) -> list[int]:
-        """The number of test images of each phase's own classes."""
-        return [len(self._phases(self.test, phase, phase + 1)) for phase in range(len(self.sizes))]
-
-    def _phases(self, images: Images, first: int, stop: int) -> Images:
-        bounds = list(accumulate(self.sizes, initial=0))
-        start, end = torch.searchsorted(images.labels, torch.tensor([bounds[first], bounds[stop]])).tolist()
-        return Images(images.pixels[start:end], images.labels[start:end], images.names[: bounds[stop]])
-
-
-def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
-    names = dataset.train.names
-    order = protocol.class_order or class_order(len(names), protocol.order)
-    if sorted(order) != list(range(len(names))):
-        raise InputError(
-            f"protocol.class_order, which a preset may have set, must hold each label, 0 to {len(names) - 1}, once; "
-            "--order replaces it"
-        )
-    sizes = phase_sizes(len(names), protocol.base, protocol.steps)
-    train, test = (
-        _hold_out(dataset.train, protocol.validation) if protocol.validation else (dataset.train, dataset.test)
-    )
-    if test is None:
-        raise InputError(f"{dataset.name} has no test images; hold some out with protocol.validation=0.1")
-    if empty := [name for name, count in zip(names, train.counts(), strict=True) if not count]:
-        raise InputError(f"class {empty[0]!r} of {dataset.name} has no training image")
-    ordered = tuple(names[label] for label in order)
-    train, test = (images.relabelled(ordered) for images in (train, test))
-    train, test = (images.take(images.labels.argsort(stable=True)) for images in (train, test))
-    scenario = Scenario(train, test, sizes)
-    if 0 in scenario.test_counts:
-        first = ordered[sum(sizes[: scenario.test_counts.index(0)])]
-        kind = "validation" if protocol.validation else "test"
-        raise InputError(f"class {first!r} of {dataset.name} has no {kind} image, nor has any other of its phase")
-    return scenario
-
-
-def _hold_out(images: Images, share: float) -> tuple[Images, Images]:
-    """The same split for every seed and class order."""
-    shuffled = torch.randperm(len(images), generator=stream("validation"))
-    held = torch.zeros(len(images), dtype=torch.bool)
-    for label in range(len(images.names)):
-        rows = shuffled[images.labels[shuffled] == label]
-        held[rows[: min(max(1, round(share * len(rows))), len(rows) - 1)]] = True
-    return images.take(~held), images.take(held)
+def shape_of(phase_classes: list[int]) -> str:
+    base, *steps = phase_classes
+    if steps and not any(steps):
+        return f"{base} classes in {len(phase_classes)} tasks"
+    return f"{base} + {len(steps)} x {steps[0]} classes" if steps else f"{base} classes"

@@ -1,14 +1,13 @@
 """What a run measured: `result.json` and its picture."""
 
-import json
 from dataclasses import asdict, dataclass
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-from cafeboost.bench.metrics import Metrics
+from cafeboost.bench.metrics import Bias, Metrics
 from cafeboost.errors import printable
-from cafeboost.files import replacing, write_atomically
+from cafeboost.files import readable_json, replacing, write_atomically
 from cafeboost.registry import READOUTS
 from cafeboost.store.folder import FORMAT
 
@@ -25,7 +24,9 @@ class Result:
     base_phase_cached: bool
     environment: dict[str, Any]
     headline: str
+    sources: dict[str, str]  # digests of the methods that are not built in
     readouts: dict[str, Metrics]
+    bias: dict[str, Bias]  # empty for a domain-incremental run
 
     @property
     def seconds(self) -> float:
@@ -47,7 +48,7 @@ class Result:
         return content
 
     def save(self) -> None:
-        write_atomically(self.path / "result.json", (json.dumps(self.to_json(), indent=1) + "\n").encode())
+        write_atomically(self.path / "result.json", readable_json(self.to_json()))
         self._plot(self.path / "accuracy.png")
 
     def _plot(self, path: Path) -> None:
@@ -56,9 +57,10 @@ class Result:
 
         figure = Figure(figsize=(6.4, 4), dpi=130, layout="constrained")
         axes = figure.subplots()
+        learned, unit = progression(self.phase_classes)
         for name, metrics in self.readouts.items():
             axes.plot(
-                list(accumulate(self.phase_classes)),
+                learned,
                 metrics.accuracy,
                 "o--" if READOUTS[name].oracle else "o-",
                 markersize=4,
@@ -66,10 +68,17 @@ class Result:
                 label=f"{self.label(name)}: {metrics.average_incremental_accuracy:.2f} on average",
             )
         axes.set_title(printable(f"{self.recipe['method']} on {self.data['name']}"), parse_math=False)
-        axes.set(xlabel="classes learned", ylabel=f"{self.data['scored_on']} accuracy (%)")
+        axes.set(xlabel=f"{unit} learned", ylabel=f"{self.data['scored_on']} accuracy (%)")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10]))
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.3)
         axes.legend(frameon=False)
         with replacing(path) as file:
             figure.savefig(file, format="png")
+
+
+def progression(phase_classes: list[int]) -> tuple[list[int], str]:
+    """How much has been learned after each phase, and of what."""
+    if all(phase_classes):
+        return list(accumulate(phase_classes)), "classes"
+    return list(range(1, len(phase_classes) + 1)), "tasks"

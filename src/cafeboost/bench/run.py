@@ -1,34 +1,31 @@
 """Takes a data set through the class-incremental protocol."""
 
 import os
-import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from cafeboost import presets, registry
 from cafeboost.bench import environment
-from cafeboost.bench.metrics import Metrics
-from cafeboost.bench.protocol import Protocol, Scenario, build_scenario, parse_name
+from cafeboost.bench.metrics import Bias, Metrics
+from cafeboost.bench.planning import difference, folder_name, identity_of, planned_work, resolve_protocol
+from cafeboost.bench.protocol import Protocol, parse_name
 from cafeboost.bench.result import Result
-from cafeboost.bench.testing import Tester, describes_once
-from cafeboost.data import pictures
+from cafeboost.bench.scenario import Scenario, build_scenario
+from cafeboost.bench.testing import Tester
 from cafeboost.data.images import Dataset
 from cafeboost.data.photos.listing import some
 from cafeboost.data.sources import load_dataset
-from cafeboost.engine.feed import passes_per_image
 from cafeboost.engine.runtime import Compute, Runtime
 from cafeboost.errors import InputError
 from cafeboost.learner import Learner
 from cafeboost.model.archive import Archive
-from cafeboost.model.building import own_framing
 from cafeboost.progress import Progress
-from cafeboost.recipe import Recipe, overlay
-from cafeboost.settings import flatten
-from cafeboost.store.folder import Folder, digest_json, digest_tensors
+from cafeboost.recipe import Recipe
+from cafeboost.store.folder import Folder
 
-_RECORD = "run"
+RUNS = Path("runs")
+RECORD = "run"
 
 
 def run(
@@ -53,12 +50,9 @@ def run(
     settled = resolve_protocol(recipe, protocol or {})
     started = time.monotonic()
     scenario, name = _load("sample" if data is None else data, settled, progress)
-    if not recipe.pretrained:
-        own_framing(recipe, scenario.train.pixels)  # refuses images that the recipe does not fit
-    work = _planned_work(recipe, scenario)
-    identity = _identity(recipe, settled, scenario)
-    folder = Folder(_default_folder(name, recipe, identity) if out is None else Path(out), (_RECORD,))
-    if not (folder.has(_RECORD) or folder.is_unused()):
+    work, identity = planned_work(recipe, scenario), identity_of(recipe, settled, scenario)
+    folder = Folder(RUNS / folder_name(name, identity) if out is None else Path(out), (RECORD,))
+    if not (folder.has(RECORD) or folder.is_unused()):
         raise InputError(f"{folder.path} exists and is not a run's folder; choose another")
 
     with folder.locked():
@@ -72,26 +66,17 @@ def run(
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
             if len(_phases(learner)) == phase:  # or else it was committed, but not yet scored
                 learner.learn(scenario.training_images(phase), past=scenario.earlier_images(phase), progress=progress)
-            correct = tester.correct(learner._model, phase)
-            scored.append({"correct": correct, "seconds": round(time.monotonic() - started, 2)})
+            counts, confusions = tester.score(learner._model, phase)
+            scored.append({"readouts": counts, "seconds": round(time.monotonic() - started, 2)})
             started = time.monotonic()
             state |= {"environment": environment.describe(runtime), "cached": _phases(learner)[0]["from_cache"]}
-            folder.write(_RECORD, state)
+            folder.write(RECORD, state, {"confusion": confusions})
             tested = scenario.test_images(phase)
-            accuracy = {readout: 100 * sum(counts) / len(tested) for readout, counts in correct.items()}
+            accuracy = {readout: 100 * sum(each["correct"]) / len(tested) for readout, each in counts.items()}
             progress.phase_scored(phase, len(tested.names), accuracy)
         result = _result(folder.path, recipe, scenario, name, state)
         result.save()
     return result
-
-
-def resolve_protocol(recipe: Recipe, settings: Mapping[str, Any]) -> Protocol:
-    given, defaults = flatten(settings, "protocol."), presets.preset_values(recipe.preset)
-    protocol = Protocol.parse(overlay(defaults, given), "protocol.")
-    for name, reason in protocol.inactive().items():
-        if f"protocol.{name}" in given:
-            raise InputError(f"protocol.{name} would have no effect: {reason}")
-    return protocol
 
 
 def _load(data: str | os.PathLike[str] | Dataset, protocol: Protocol, progress: Progress) -> tuple[Scenario, str]:
@@ -104,48 +89,12 @@ def _load(data: str | os.PathLike[str] | Dataset, protocol: Protocol, progress: 
     return scenario, dataset.name
 
 
-def _planned_work(recipe: Recipe, scenario: Scenario) -> list[float]:
-    """Each phase's rough cost in forward passes. Planning them all also refuses an impossible one before any runs."""
-    views = 1 + recipe.general.augment.flip
-    has_oracle = any(registry.READOUTS[name].oracle for name in recipe.readouts)
-    work: list[float] = []
-    for task in recipe.tasks(scenario.sizes):
-        earlier = len(scenario.earlier_images(task.index))
-        remembered = earlier if task.exemplars is None else min(earlier, task.exemplars * task.old)
-        pool = len(scenario.training_images(task.index)) + remembered
-        main = recipe.plan(task)["main"]
-        training = pool * main.schedule.epochs * passes_per_image(main, task.index > 0)
-        tested = scenario.test_counts[task.index * describes_once(recipe) : task.index + 1]
-        work.append(training + views * (pool + earlier * has_oracle) + sum(tested))
-    return work
-
-
-def _identity(recipe: Recipe, protocol: Protocol, scenario: Scenario) -> dict[str, Any]:
-    """All that must be the same for a run to be resumed."""
-    settings = {key: value for key, value in protocol.dotted().items() if key not in protocol.inactive()}
-    splits = {"train": scenario.train, "test": scenario.test}
-    tensors = {f"{split} pixels": pictures.contents(images.pixels) for split, images in splits.items()}
-    tensors |= {f"{split} labels": images.labels for split, images in splits.items()}
-    sources = {method.name: registry.source_digest(type(method)) for method in recipe.methods}
-    return {
-        "recipe": recipe.to_json(),
-        "protocol": settings | {"base": scenario.sizes[0]},
-        "data": digest_json([scenario.train.names, digest_tensors(tensors)])[:16],
-        "sources": {name: digest for name, digest in sources.items() if digest},
-    }
-
-
-def _default_folder(data: str, recipe: Recipe, identity: dict[str, Any]) -> Path:
-    name = re.sub(r"[^\w+-]+", "-", f"{data[:40]}-{recipe.method}").strip("-")
-    return Path("runs") / f"{name}-{digest_json(identity)[:6]}"
-
-
 def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
-    if not folder.has(_RECORD):
-        folder.write(_RECORD, {**identity, "phases": []})
-    state = folder.read(_RECORD)
-    if difference := _difference(state, identity):
-        raise InputError(f"{folder.path} holds a run with {difference}; choose another folder, or delete that one")
+    if not folder.has(RECORD):
+        folder.write(RECORD, {**identity, "phases": []})
+    state = folder.read(RECORD)
+    if changed := difference(state, identity):
+        raise InputError(f"{folder.path} holds a run with {changed}; choose another folder, or delete that one")
     return state
 
 
@@ -163,20 +112,10 @@ def _phases(learner: Learner) -> list[dict[str, Any]]:
     return learner._archive.record.get("phases", [])
 
 
-def _difference(there: Mapping[str, Any], here: Mapping[str, Any]) -> str | None:
-    old, new = (flatten(each["recipe"]) | flatten(each["protocol"], "protocol.") for each in (there, here))
-    changed = [key for key in old | new if old.get(key) != new.get(key)]
-    # Another method or preset changes many settings, and naming it says enough.
-    if changed := [key for key in changed if key in ("method", "preset")] or changed:
-        return ", ".join(f"{key}={old.get(key)!r} (now {new.get(key)!r})" for key in changed[:4])
-    if there["data"] != here["data"]:
-        return "other images or class names"
-    if there["sources"] != here["sources"]:
-        return f"other source code for {', '.join(here['sources'] or there['sources'])}"
-    return None
-
-
 def _result(path: Path, recipe: Recipe, scenario: Scenario, data: str, state: dict[str, Any]) -> Result:
+    def counted(readout: str, key: str) -> list[Any]:
+        return [phase["readouts"][readout][key] for phase in state["phases"]]
+
     return Result(
         path=path,
         recipe=state["recipe"],
@@ -194,8 +133,13 @@ def _result(path: Path, recipe: Recipe, scenario: Scenario, data: str, state: di
         base_phase_cached=state["cached"],
         environment=state["environment"],
         headline=recipe.headline,
+        sources=state["sources"],
         readouts={
-            name: Metrics.from_counts([phase["correct"][name] for phase in state["phases"]], scenario.test_counts)
+            name: Metrics.from_counts(counted(name, "correct"), scenario.test_counts) for name in recipe.readouts
+        },
+        bias={
+            name: Bias.from_counts(counted(name, "correct_given_task"), counted(name, "task_confusion"))
             for name in recipe.readouts
+            if scenario.by_class
         },
     )

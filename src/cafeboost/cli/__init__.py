@@ -9,12 +9,16 @@ from typing import Annotated
 import typer
 
 from cafeboost import __version__
+from cafeboost.cli.diagnose import diagnose
 from cafeboost.cli.inspect import evaluate, info
 from cafeboost.cli.learn import learn
 from cafeboost.cli.listing import list_things
 from cafeboost.cli.manage import export, forget, rename, rollback
 from cafeboost.cli.predict import predict
+from cafeboost.cli.report import report
+from cafeboost.cli.reproduce import reproduce
 from cafeboost.cli.run import run
+from cafeboost.cli.sweep import sweep
 from cafeboost.errors import CafeboostError, printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
@@ -22,7 +26,8 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (learn, predict, evaluate, info, export, rollback, rename, forget):
     app.command(rich_help_panel="Your own photos")(command)
-app.command(rich_help_panel="Benchmarks")(run)
+for benchmark in (run, sweep, reproduce, report, diagnose):
+    app.command(rich_help_panel="Benchmarks")(benchmark)
 app.command("list", rich_help_panel="Benchmarks")(list_things)
 
 

@@ -139,6 +139,8 @@ def showing_progress(live: bool = True, resumable: bool = True) -> Iterator[Prog
 
 
 def print_result(result: "Result") -> None:
+    from cafeboost.bench.protocol import shape_of
+
     table = Table("read-out", box=box.SIMPLE_HEAD)
     for heading in (
         "average\naccuracy",
@@ -159,9 +161,7 @@ def print_result(result: "Result") -> None:
         is_headline = name == result.headline
         cells = ("-" if figure is None else f"{figure:.2f}" for figure in figures)
         table.add_row(result.label(name) + " *" * is_headline, *cells, style="bold" if is_headline else None)
-    base, *steps = result.phase_classes
-    classes = f"{base} + {len(steps)} x {steps[0]}" if steps else str(base)
-    title = f"{result.recipe['method']} on {result.data['name']}: {classes} classes"
+    title = f"{result.recipe['method']} on {result.data['name']}: {shape_of(result.phase_classes)}"
     console = plain_console()
     console.print(printable(f"{title}, percent of {result.data['scored_on']} images"), soft_wrap=True)
     console.print(table)

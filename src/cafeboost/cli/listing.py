@@ -53,7 +53,7 @@ def _summary(cls: type) -> str:
 def _settings(method: str | None, preset: str | None) -> Iterable[tuple[str, str, str]]:
     """With no stack named, each method's as it would be alone or on LUCIR."""
     from cafeboost import registry
-    from cafeboost.bench.run import resolve_protocol
+    from cafeboost.bench.planning import resolve_protocol
     from cafeboost.engine.runtime import Compute
     from cafeboost.method import Base
     from cafeboost.recipe import Recipe

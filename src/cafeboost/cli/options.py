@@ -33,7 +33,7 @@ AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 def settings_of(flags: "Flat", assignments: list[str] | None, config: Path | None) -> "Flat":
     from cafeboost.recipe import overlay
-    from cafeboost.settings import parse_assignment, read_config
+    from cafeboost.settings import check_names, parse_assignment, read_config
 
     values = {key: value for key, value in flags.items() if value is not None}
     for assignment in assignments or []:
@@ -41,9 +41,7 @@ def settings_of(flags: "Flat", assignments: list[str] | None, config: Path | Non
             if values.setdefault(key, value) != value:
                 raise InputError(f"{key} is given twice, as {values[key]!r} and as {value!r}")
     values = overlay(read_config(config) if config else {}, values)
-    for key in ("data", "method", "preset"):
-        if key in values and not (isinstance(values[key], str) and values[key]):
-            raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
+    check_names(values)
     return values
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Annotated
 
 from cafeboost.cli.options import Assignments, Config, Device, option, settings_of
-from cafeboost.errors import unknown
 
 
 def run(
@@ -25,13 +24,9 @@ def run(
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: one under runs/.")] = None,
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
-    from cafeboost import presets
-    from cafeboost.bench.protocol import Protocol
     from cafeboost.bench.run import run as run_benchmark
     from cafeboost.cli.display import print_result, showing_progress
-    from cafeboost.engine.runtime import Compute
-    from cafeboost.recipe import RUN_SECTIONS, Recipe
-    from cafeboost.settings import nest
+    from cafeboost.study.job import Job
 
     flags = {
         "data": data,
@@ -47,17 +42,8 @@ def run(
         "protocol.validation": validation,
         "compute.device": device,
     }
-    values = settings_of(flags, assignments, config)
-    if "backbone" not in values:  # or a closed-form method would bring a pretrained one into a benchmark
-        values.setdefault("preset", presets.DEFAULT)
-    source = values.pop("data", None)
-    run_keys = Protocol.described("protocol.") | Compute.described("compute.")
-    for key in values:
-        if any(f"{section}.{key}" in run_keys for section in RUN_SECTIONS):
-            raise unknown("setting", key, run_keys)
-    of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
-    recipe, compute = Recipe(**values), Compute.parse(of_run, "compute.")
+    job = Job.parse(settings_of(flags, assignments, config))
     with showing_progress() as progress:
-        protocol = nest(of_run).get("protocol")
-        result = run_benchmark(recipe, protocol, data=source, out=out, compute=compute, progress=progress)
+        protocol = job.protocol.to_json()
+        result = run_benchmark(job.recipe, protocol, data=job.data, out=out, compute=job.compute, progress=progress)
     print_result(result)

@@ -56,7 +56,17 @@ class Images:
 
 
 @dataclass(frozen=True, eq=False)
+class Tasks:
+    """Each image's task, as a position in `names`, which are in the order of learning."""
+
+    names: tuple[str, ...]
+    train: Tensor
+    test: Tensor | None
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     name: str
     train: Images
     test: Images | None  # with the same names as `train`
+    tasks: Tasks | None = None

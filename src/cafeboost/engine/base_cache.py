@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cafeboost.engine.loop import batch_sizes
 from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import DamagedError, InputError
+from cafeboost.errors import BusyError, DamagedError
 from cafeboost.files import cache_root
 from cafeboost.settings import Settings
 from cafeboost.source_code import class_digest, file_digest
@@ -63,7 +63,7 @@ def entry(work: Workspace) -> Iterator[Entry]:
             folder = Folder(cache_root() / "base-phases" / _key(work)[:32], (_RECORD,))
             try:
                 locks.enter_context(folder.locked())
-            except InputError:
+            except BusyError:
                 work.progress.note("another run is training the same base phase; waiting for it")
                 locks.enter_context(folder.locked(wait=True))
         except (_OpaqueError, OSError) as error:

@@ -46,6 +46,13 @@ class Extractor:
             self._kept[key] = pixels, trunk  # holding the pixels keeps their id from being reused
         return trunk
 
+    def trunk_of(self, pixels: Tensor, rows: Tensor | slice, mirrored: bool) -> Trunk:
+        """As `trunk`, kept. A few rows of what is not yet known are extracted alone instead, to the same result."""
+        self.backbone()
+        if (id(pixels), mirrored) not in self._kept and isinstance(rows, Tensor) and 0 < len(rows) < len(pixels):
+            return self.trunk(pixels[rows], mirrored)
+        return self.trunk(pixels, mirrored, keep=True).take(rows)
+
     def augmented_trunk(self, pixels: Tensor, views: Tensor) -> Trunk:
         return self._extract(self.backbone(), pixels, lambda rows: self._augment.apply(pixels[rows], views[rows]))
 

@@ -18,10 +18,14 @@ def orthogonalised(matrix: Tensor) -> Tensor:
         return orthogonalised(matrix.T).T
     linear, cubic, quintic = _COEFFICIENTS
     x = matrix / (matrix.norm() + 1e-7)
-    for _ in range(_ITERATIONS):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), x, beta=linear)
-    return x
+    # Each iteration multiplies x by a polynomial in its Gram matrix, so only those small matrices need be multiplied.
+    gram, product = x @ x.T, None
+    for remaining in reversed(range(_ITERATIONS)):
+        factor = torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        factor.diagonal().add_(linear)
+        product = factor if product is None else factor @ product
+        gram = factor @ gram @ factor if remaining else gram
+    return product @ x
 
 
 class Muon(torch.optim.Optimizer):

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 import torch
 
 from cafeboost.engine import base_cache
+from cafeboost.engine.allocator import keeping_freed_memory
 from cafeboost.engine.checkpoint import Checkpoints, Cursor
 from cafeboost.engine.divergence import check_outputs
 from cafeboost.engine.feed import passes_per_image
@@ -55,7 +56,8 @@ def _perform_stage(index: int, work: Workspace, checkpoints: Checkpoints, cursor
         work.notes[name] = tensor.to(work.runtime.device)
     optimizer = Optimizer(work)
     optimizer.load(cursor.optimizer)
-    for epochs_done, losses in train(work, optimizer, cursor.epochs_done):
-        checkpoints.save(index, epochs_done, optimizer)
-        work.progress.epoch_ended(epochs_done, losses)
+    with keeping_freed_memory():
+        for epochs_done, losses in train(work, optimizer, cursor.epochs_done):
+            checkpoints.save(index, epochs_done, optimizer)
+            work.progress.epoch_ended(epochs_done, losses)
     check_outputs(work)

@@ -81,8 +81,8 @@ class Workspace:
         return [name for name, each in self.teacher.net.calibrators.items() if each.in_teacher]
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
-        trunk = self.student.trunk(self.pixels, mirrored, keep=True)
-        return self.student.finish(trunk.take(rows), self.stage.without, self.stage.calibrators)
+        trunk = self.student.trunk_of(self.pixels, rows, mirrored)
+        return self.student.finish(trunk, self.stage.without, self.stage.calibrators)
 
     def views(self, rows: Tensor | slice | Images) -> list[Tensor]:
         if isinstance(rows, Images):

@@ -49,6 +49,9 @@ class CafeBoost(AddOn):
     """`slow-backbone` (no module), `no-dictionary` (g = 0) or `random-dictionary` (fixed)."""
     module: Schedule = Schedule(epochs=5, decay="linear")
 
+    def acts_in_base_phase(self) -> bool:
+        return self.control != "slow-backbone"
+
     def grow(self, net: Net, task: Task) -> None:
         if self.control == "slow-backbone":
             return
@@ -93,6 +96,8 @@ class CafeBoost(AddOn):
             reasons["distil"] = "this method does not distil features"
         if "refresh" not in plan:
             reasons |= dict.fromkeys(["momentum", "refresh_from"], "the dictionary is never refreshed")
+        if not plan["main"].schedule.epochs:
+            reasons |= dict.fromkeys(["backbone_rate", "freeze_statistics", "dictionary"], "increments train nothing")
         if self.control == "no-dictionary":
             reasons |= dict.fromkeys(["dictionary", "input"], "there is no dictionary")
         if self.control == "slow-backbone":

@@ -33,10 +33,12 @@ class CwD(AddOn):
     """Decorrelates each class's features in the base phase."""
 
     name = "cwd"
-    base_phase_only = True
 
     weight: NonNegativeFloat = 0.5
     """Of the decorrelation loss."""
+
+    def acts_in_base_phase(self) -> bool:
+        return True
 
     def plan(self, plan: Plan, task: Task) -> Plan:
         return plan if task.index else plan.with_term("main", "decorrelation", Decorrelation(self.weight))

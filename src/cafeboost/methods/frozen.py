@@ -25,6 +25,12 @@ class LDA(Frozen):
     name = headline = "lda"
 
 
+class RDA(Frozen):
+    """A frozen net and regularised discriminant analysis, as in the turbo presets."""
+
+    name = headline = "rda"
+
+
 class FeCAM(Frozen):
     """A frozen net and one Mahalanobis metric per class."""
 

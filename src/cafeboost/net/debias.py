@@ -39,10 +39,12 @@ class CausalDebias(Neck):
         scores = self.w3(x) @ self.w4(self.dictionary).T
         return (scores / math.sqrt(self.w3.out_features)).softmax(-1)
 
+    def reading(self, features: Tensor, trunk: Trunk) -> Tensor:
+        """Each image's attention. All after the softmax is linear, so a map's positions can be averaged right here."""
+        if self.reads_map:
+            return self.attention(trunk.maps[-1].flatten(2).mT.to(features.dtype)).mean(1)
+        return self.attention(features)
+
     def forward(self, features: Tensor, trunk: Trunk) -> Tensor:
-        if self.reads_map:  # everything after the softmax is linear, so the positions can be averaged right there
-            attention = self.attention(trunk.maps[-1].flatten(2).mT.to(features.dtype)).mean(1)
-        else:
-            attention = self.attention(features)
-        joined = torch.cat([self.w1(features), self.w2(attention @ self.dictionary)], dim=1)
+        joined = torch.cat([self.w1(features), self.w2(self.reading(features, trunk) @ self.dictionary)], dim=1)
         return self.w0(joined) if self.w0 else joined

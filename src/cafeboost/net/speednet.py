@@ -9,8 +9,9 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from cafeboost.net.backbone import Backbone, Trunk
+from cafeboost.net.winograd import WinogradConv
 
-_PATCH = 2
+_PATCH, _STRIDE = 3, 2
 _LEAST_VARIANCE = 5e-4
 
 
@@ -19,7 +20,10 @@ class Widths(NamedTuple):
     stages: tuple[int, ...]
 
 
-WIDTHS = {"speed-small": Widths("six convolutions behind a whitening layer, for few epochs", (48, 96, 192))}
+WIDTHS = {
+    "speed-small": Widths("six convolutions behind a whitening layer, for few epochs", (56, 144, 320)),
+    "speed": Widths("the same, wider", (64, 192, 384)),
+}
 
 
 class Layer(nn.Module):
@@ -28,7 +32,7 @@ class Layer(nn.Module):
     def __init__(self, inputs: int, outputs: int, pools: bool) -> None:
         super().__init__()
         self.pools = pools
-        self.conv = nn.Conv2d(inputs, outputs, 3, padding=1, bias=False)
+        self.conv = WinogradConv(inputs, outputs)
         nn.init.dirac_(self.conv.weight.data[:inputs])
         norm = nn.BatchNorm2d(outputs, momentum=0.3)
         del norm.weight
@@ -36,8 +40,7 @@ class Layer(nn.Module):
         self.norm: nn.BatchNorm2d | nn.Identity = norm
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.conv(x)
-        return self.norm(F.max_pool2d(x, 2, ceil_mode=True) if self.pools else x).relu_()
+        return F.silu(self.norm(self.conv(F.max_pool2d(x, 2, ceil_mode=True) if self.pools else x)))
 
 
 class SpeedNet(Backbone):
@@ -56,22 +59,21 @@ class SpeedNet(Backbone):
         """The first layer whitens these images' patches, with each direction's negative beside it for the ReLU."""
         moments, count = torch.tensor(0.0).double(), 0
         for images in batches:
-            patches = F.unfold(images, _PATCH, stride=_PATCH).mT.flatten(0, 1)
+            patches = F.unfold(images, _PATCH, padding=1, stride=_STRIDE).mT.flatten(0, 1)
             moments, count = moments + (patches.T @ patches).double(), count + len(patches)
         variances, directions = torch.linalg.eigh(moments / count)
         filters = (directions / (variances + _LEAST_VARIANCE).sqrt()).T.reshape(-1, *self.whitening.shape[1:])
         self.whitening.copy_(torch.cat([filters, -filters]))
 
     def forward(self, images: Tensor, taps: bool = False) -> Trunk:
-        x, maps = F.conv2d(images, self.whitening, stride=_PATCH).relu_(), []
+        x, maps = F.conv2d(images, self.whitening, stride=_STRIDE, padding=1).relu_(), []
         for stage in self.stages:
             maps.append(x := stage(x))
-        return Trunk(F.max_pool2d(x.float(), x.shape[2:]).flatten(1), tuple(maps) if taps else ())
+        return Trunk(F.adaptive_avg_pool2d(x.float(), 1).flatten(1), tuple(maps) if taps else ())
 
     def frozen(self) -> Self:
         twin = super().frozen()
         for layer in list(twin.modules()):
-            # The scale is positive, so it may pass in front of the pooling.
             if isinstance(layer, Layer) and isinstance(layer.norm, nn.BatchNorm2d):
                 layer.conv, layer.norm = fuse_conv_bn_eval(layer.conv, layer.norm), nn.Identity()
         return twin.requires_grad_(False)

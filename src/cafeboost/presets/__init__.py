@@ -7,6 +7,7 @@ effect if everything in its `if` holds and nothing in its `unless`. A `method` c
 
 import tomllib
 from collections.abc import Collection, Mapping
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
@@ -17,7 +18,8 @@ DEFAULT = "demo"
 FOR_PHOTOS = "photos"
 
 
-def _read(name: str) -> dict[str, Any]:
+@cache
+def _read(name: str) -> Mapping[str, Any]:
     return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
 
@@ -34,7 +36,7 @@ def preset_values(name: str, stack: Collection[str] = (), given: Mapping[str, An
 
 
 def _values(name: str, stack: Collection[str], given: Mapping[str, Any]) -> Flat:
-    preset = _read(name)
+    preset = dict(_read(name))
     parent, rules = preset.pop("extends", None), preset.pop("when", [])
     preset.pop("summary", None)
     values = (_values(parent, stack, given) if parent else {}) | flatten(preset)

@@ -18,7 +18,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cafeboost.errors import DamagedError, InputError
+from cafeboost.errors import BusyError, DamagedError, InputError
 from cafeboost.files import PARTIAL_SUFFIX, write_atomically
 
 FORMAT = 1
@@ -67,7 +67,7 @@ class Folder:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise InputError(f"another process is writing to {self.path}") from None
+            raise BusyError(f"another process is writing to {self.path}") from None
         try:
             yield
         finally:

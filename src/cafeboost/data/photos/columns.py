@@ -1,4 +1,4 @@
-"""Where a manifest's rows begin, and which columns hold the path, the label and the split."""
+"""Where a manifest's rows begin, and which columns hold the path, the label, the split and the task."""
 
 import re
 from collections import Counter
@@ -27,6 +27,7 @@ class Columns(NamedTuple):
     label: int
     split: int | None
     width: int
+    task: int | None
 
 
 def find_columns(path: Path, rows: list[Row], locator: Locator, progress: Progress) -> tuple[Columns, list[Row]]:
@@ -63,7 +64,10 @@ def find_columns(path: Path, rows: list[Row], locator: Locator, progress: Progre
     label = only(labels or rest, "labels")
     if header and not labels:
         progress.note(f"{path}: taking the labels from the column {header.cell(label)!r}")
-    return Columns(paths, label, splits[0] if splits else None, width), body
+    tasks = [column for column in others if headings[column] == "task" and column != label]
+    if len(tasks) > 1:
+        raise InputError(f"{path}: has more than one column named `task`")
+    return Columns(paths, label, splits[0] if splits else None, width, tasks[0] if tasks else None), body
 
 
 def _divide(path: Path, rows: list[Row], locator: Locator, progress: Progress) -> tuple[Row | None, list[Row]]:

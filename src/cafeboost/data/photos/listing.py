@@ -15,6 +15,7 @@ class Photo(NamedTuple):
     name: str  # of its class, in NFC
     origin: str = ""  # such as "labels.csv, line 7"
     placeholder: bool = False  # `path` is a class folder without pictures, listed so that the survey can name it
+    task: str = ""
 
 
 Listing = dict[str, list[Photo]]  # by split, in the order of SPLITS

@@ -73,9 +73,9 @@ def _entry(path: Path, row: table.Row, columns: Columns, locator: Locator) -> En
     files = locator.matches(cell)
     if len(files) > 1:
         raise InputError(f"{where}: {cell!r} could be {' or '.join(map(str, files))}; give the exact name")
-    return Entry(
-        row.line, split, Photo(str(files[0] if files else locator.literal(cell)), nfc(label), where), bool(files)
-    )
+    task = "" if columns.task is None else nfc(row.cell(columns.task))
+    photo = Photo(str(files[0] if files else locator.literal(cell)), nfc(label), where, task=task)
+    return Entry(row.line, split, photo, bool(files))
 
 
 def _without_repeats(path: Path, entries: list[Entry], progress: Progress) -> list[Entry]:

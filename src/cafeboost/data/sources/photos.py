@@ -4,8 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
-from cafeboost.data.images import Dataset, Images
+from cafeboost.data.images import Dataset, Images, Tasks
 from cafeboost.data.photos.listing import Listing, plural, some
 from cafeboost.data.photos.survey import Surveyed, survey
 from cafeboost.data.pictures import Files, Pictures
@@ -21,7 +22,8 @@ def to_dataset(name: str, path: Path, listing: Listing, strict: bool, progress: 
     test = _images(found[tested]) if tested else None
     if test and (untaught := [repr(each) for each in test.names if each not in train.names]):
         progress.note(f"{path}: left out the classes that have no training photos: {some(untaught)}")
-    return Dataset(name, train, test.relabelled(train.names) if test else None)
+    tasks = _tasks(listing, found, tested, train.names)
+    return Dataset(name, train, test.relabelled(train.names) if test else None, tasks)
 
 
 def to_images(path: Path, listing: Listing, split: str, strict: bool, progress: Progress) -> Images:
@@ -52,3 +54,17 @@ def _images(found: Surveyed) -> Images:
     label_of = {name: label for label, name in enumerate(names)}
     pixels = Pictures(Files(found.paths, torch.from_numpy(found.fingerprints)), torch.arange(len(found.paths)))
     return Images(pixels, torch.tensor([label_of[name] for name in found.names]), names)
+
+
+def _tasks(listing: Listing, found: dict[str, Surveyed], tested: str | None, taught: tuple[str, ...]) -> Tasks | None:
+    """In the order in which the training rows first name them."""
+    names = tuple(dict.fromkeys(photo.task for split in found for photo in listing[split]))
+
+    index, classes = {name: place for place, name in enumerate(names)}, set(taught)
+
+    def positions(split: str) -> Tensor:
+        position = {photo.path: index[photo.task] for photo in listing[split]}
+        photos = zip(found[split].paths, found[split].names, strict=True)
+        return torch.tensor([position[path] for path, name in photos if name in classes], dtype=torch.int64)
+
+    return Tasks(names, positions("train"), positions(tested) if tested else None) if any(names) else None

@@ -40,6 +40,7 @@ class ClosedForm(Readout):
     """The statistics stay on the CPU. Only the solution is in buffers, and only it is exported."""
 
     scatter: ClassVar[Scatter]
+    statistics: ClassVar[type[Moments]] = Moments
     moments: Moments
     sample: Sample
 
@@ -132,7 +133,8 @@ class ClosedForm(Readout):
             moments.scatter[label] = 0
         elif whole:
             self.absorb(moments, self.sample.features[own], self.sample.labels[own], self.weights(moments.counts), -1)
-        moments.counts[label], moments.sums[label], self.sample = 0, 0, self.sample.take(~own)
+        moments.clear(label)
+        self.sample = self.sample.take(~own)
         self.settle()
         return whole or self.scatter != "shared"
 
@@ -145,4 +147,4 @@ class ClosedForm(Readout):
             return {key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)}
 
         super().restore({key: value for key, value in state.items() if "." not in key})
-        self.moments, self.sample = Moments.from_state(section("moments.")), Sample(**section("sample."))
+        self.moments, self.sample = self.statistics.from_state(section("moments.")), Sample(**section("sample."))

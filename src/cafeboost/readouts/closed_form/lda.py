@@ -2,8 +2,7 @@
 
 from typing import Literal
 
-import torch
-from pydantic import Field, PositiveInt
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -17,28 +16,17 @@ class Discriminant(ClosedForm):
     class Options(Description):
         shrinkage: float | None = Field(default=None, gt=0, le=1)
         """How far the covariance moves towards a sphere; by default estimated from it."""
-        features: PositiveInt | None = None
-        """First expand each description to this many random ReLU features, as RanPAC does."""
         metric: Literal["cosine", "distance"] = "cosine"
         """After whitening: the `cosine`, seen from the centre of the classes, or the textbook's `distance`."""
 
     name = "lda"
     scatter = "shared"
-    projection: Tensor
-
-    def prepare(self, width: int, generator: torch.Generator) -> None:
-        if self.options.features:
-            self.register_buffer("projection", torch.randn(width, self.options.features, generator=generator))
 
     def expand(self, described: Tensor) -> Tensor:
-        unit = F.normalize(described)
-        return (unit @ self.projection.to(unit)).relu() if self.options.features else unit
+        return F.normalize(described)
 
     def solve(self, moments: Moments) -> Solution:
-        covariance = moments.shrunk(self.options.shrinkage) / moments.counts.sum()
-        root, identity = torch.linalg.cholesky(covariance), torch.eye(len(covariance)).double()
-        whitening = torch.linalg.solve_triangular(root, identity, upper=False).T
-        known = moments.means[moments.counts > 0]
+        whitening, known = moments.whitening(self.options.shrinkage), moments.means[moments.counts > 0]
         centre = known.mean(0) * (len(known) > 1)  # a lone class would have no direction from itself
         means = (moments.means - centre) @ whitening * (moments.counts > 0)[:, None]
         return {"centre": centre, "whitening": whitening, "means": means}

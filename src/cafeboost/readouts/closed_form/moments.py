@@ -1,7 +1,7 @@
 """Class means and scatter in float64. Images can be added or taken away in any order, to the same result."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self
 
 import torch
@@ -29,11 +29,13 @@ class Moments:
     def means(self) -> Tensor:
         return self.sums / self.counts.clamp(min=1)[:, None]
 
-    def grown(self, classes: int, kind: Scatter) -> "Moments":
+    def grown(self, classes: int, kind: Scatter) -> Self:
         """A copy, with empty rows up to this many classes."""
         extra = classes - len(self.counts)
         scatter = F.pad(self.scatter, (0, 0, 0, 0, 0, extra * (kind == "per class")))
-        return Moments(F.pad(self.counts, (0, extra)), F.pad(self.sums, (0, 0, 0, extra)), scatter)
+        return replace(
+            self, counts=F.pad(self.counts, (0, extra)), sums=F.pad(self.sums, (0, 0, 0, extra)), scatter=scatter
+        )
 
     def add(self, features: Tensor, labels: Tensor, weights: Tensor, sign: int = 1) -> None:
         """Chan's merge, or with `sign=-1` its reverse. Each class's scatter is multiplied by its weight."""
@@ -44,11 +46,22 @@ class Moments:
             shift = (self.means - means) * (self.counts * counts / after.clamp(min=1) * (after > 0)).sqrt()[:, None]
             owners = torch.cat([labels, present])
             rows = torch.cat([features - means[labels], shift[present]])[:, : self.scatter.shape[1]]
-            rows = rows * weights[owners, None].sqrt()
-            parts = {0: rows} if len(self.scatter) == 1 else {c: rows[owners == c] for c in present.tolist()}
-            for index, part in parts.items():
-                self.scatter[index].addmm_(part.T, part, alpha=sign)
+            self.scatter_rows(rows * weights[owners, None].sqrt(), owners, sign)
         self.counts, self.sums = after, (self.sums + sign * sums) * (after > 0)[:, None]
+
+    def scatter_rows(self, rows: Tensor, owners: Tensor, sign: int) -> None:
+        """Add each row's outer product to the scatter of the class that owns it."""
+        parts = {0: rows} if len(self.scatter) == 1 else {c: rows[owners == c] for c in owners.unique().tolist()}
+        for index, part in parts.items():
+            self.scatter[index].addmm_(part.T, part, alpha=sign)
+
+    def clear(self, label: int) -> None:
+        self.counts[label], self.sums[label] = 0, 0
+
+    def whitening(self, shrinkage: float | None) -> Tensor:
+        """The matrix that turns the shrunk covariance within classes into the identity, from the right."""
+        root = torch.linalg.cholesky(self.shrunk(shrinkage) / self.counts.sum())
+        return torch.linalg.solve_triangular(root, torch.eye(len(root)).double(), upper=False).T
 
     def shrunk(self, shrinkage: float | None) -> Tensor:
         """The shared scatter, moved towards a sphere of its own size; by default as far as its estimate deserves."""
@@ -61,7 +74,7 @@ class Moments:
         return identity.mul_(shrinkage * scatter.trace() / len(scatter)).add_(scatter, alpha=1 - shrinkage)
 
     def state(self) -> dict[str, Tensor]:
-        return {"counts": self.counts, "sums": self.sums, "scatter": self.scatter[:, _upper(self.scatter.shape[1])]}
+        return vars(self) | {"scatter": self.scatter[:, _upper(self.scatter.shape[1])]}
 
     @classmethod
     def from_state(cls, state: Mapping[str, Tensor]) -> Self:
@@ -69,7 +82,7 @@ class Moments:
         side = int((2 * packed.shape[1]) ** 0.5)
         scatter = packed.new_zeros(len(packed), side, side)
         scatter[:, _upper(side)] = packed
-        return cls(state["counts"], state["sums"], scatter + scatter.triu(1).mT)
+        return cls(**{**state, "scatter": scatter + scatter.triu(1).mT})
 
     def symmetrise(self) -> None:
         """Only one triangle is stored, so the other must not differ from it even by rounding."""

@@ -1,0 +1,72 @@
+"""A whole iCaRL run here, in Avalanche, and as a bare loop of its necessary passes. peer/job.py is the job.
+
+Each turn is a new process, and each round has its own seed and starts with another contestant. `seconds` runs from
+images in memory to the last accuracy; imports are `start_up_seconds`. Ratios are taken within a round.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+import torch
+from common import spread, write
+from safetensors.torch import save_file
+
+from cafeboost.bench.protocol import Protocol
+from cafeboost.bench.scenario import build_scenario
+from cafeboost.data.sources import load_dataset
+from cafeboost.engine.runtime import Compute, Runtime
+
+CONTESTANTS = {"cafeboost": "with_cafeboost", "avalanche": "with_avalanche", "bare": "bare"}
+
+
+def prepare(source: str, per_class: int, path: Path) -> None:
+    scenario = build_scenario(load_dataset(source), Protocol())
+    labels, test = scenario.train.labels, scenario.test
+    train = scenario.train.take(torch.arange(len(labels)) - torch.searchsorted(labels, labels) < per_class)
+    tensors = {"train_pixels": train.loaded(), "train_labels": train.labels}
+    save_file(tensors | {"test_pixels": test.loaded(), "test_labels": test.labels}, path)
+
+
+def turn(name: str, data: Path, seed: int) -> dict[str, float]:
+    command = [sys.executable, Path(__file__).parent / "peer" / "contestant.py", CONTESTANTS[name], data, str(seed)]
+    figures = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+    print(name, figures, file=sys.stderr)
+    return {key: value for key, value in figures.items() if value is not None}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", default="cifar100", help="CIFAR-100, by name or path")
+    parser.add_argument("--per-class", type=int, default=150, help="training images")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
+    options, names = parser.parse_args(), list(CONTESTANTS)
+    with tempfile.TemporaryDirectory() as folder:
+        prepare(options.data, options.per_class, data := Path(folder) / "data.safetensors")
+        rounds = [
+            {name: turn(name, data, seed) for name in names[seed % 3 :] + names[: seed % 3]}
+            for seed in range(options.rounds)
+        ]
+
+    def ratios(above: str, below: str) -> dict[str, dict[str, float]]:
+        keys = ("seconds", "peak_memory_mb")
+        return {key: spread([each[above][key] / each[below][key] for each in rounds]) for key in keys}
+
+    figures = {
+        "per_class": options.per_class,
+        "avalanche_version": version("avalanche-lib"),
+        "rounds": rounds,
+        **{name: {key: spread([each[name][key] for each in rounds]) for key in rounds[0][name]} for name in names},
+        "cafeboost_over_bare": ratios("cafeboost", "bare"),
+        "avalanche_over_cafeboost": ratios("avalanche", "cafeboost"),
+    }
+    write(figures, Runtime(Compute(device="cpu")), options.out)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,130 @@
+"""`cafeboost diagnose`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from cafeboost.cli.options import AsJson, Device, MethodFiles, Readout, argument, open_model, option
+from cafeboost.cli.text import percent, print_line, print_table
+from cafeboost.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from cafeboost.study.diagnosis import Attention, Probe, Removal
+    from cafeboost.study.records import Record
+
+
+def diagnose(
+    run: Annotated[Path, argument("DIR", "A finished run's folder.")],
+    data: Annotated[str | None, option("SOURCE", "The run's data, if it was given as a path.")] = None,
+    readout: Readout = None,
+    device: Device = None,
+    method_files: MethodFiles = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's task-induced bias, what CafeBoost's attention reads and what MER removes."""
+    from cafeboost.study.records import RESULT, Record
+
+    if not (run / RESULT).is_file():
+        raise InputError(f"{run} is not a finished run's folder: it has no {RESULT}")
+    record = Record.read(run / RESULT)
+    if (name := readout or record.headline) not in record.readouts:
+        raise unknown("read-out", name, record.readouts)
+    probe = _probe(record, data, device, method_files)
+    attention, removal = (probe.attention(), probe.removal()) if probe else (None, None)
+    if as_json:
+        parts = {"bias": record.bias.get(name), "attention": attention, "removal": removal}
+        head = {"scenario": record.protocol.scenario, "readout": name, **asdict(record.readouts[name])}
+        print(json.dumps(head | {key: part and asdict(part) for key, part in parts.items()}))
+        return
+    _print_bias(record, name)
+    if attention:
+        _print_attention(attention)
+    if removal:
+        _print_removal(removal)
+
+
+def _probe(record: "Record", data: str | None, device: str | None, files: list[Path] | None) -> "Probe | None":
+    from cafeboost.bench.scenario import build_scenario
+    from cafeboost.cli.display import Lines
+    from cafeboost.data.sources import NAMED, load_dataset
+    from cafeboost.study.diagnosis import PROBED, Probe
+
+    notes, folder = Lines(), record.path.parent
+    if not set(PROBED) & set(record.recipe["method"].split("+")):
+        if data:
+            notes.note("the data is not read: only CafeBoost and MER are probed with images")
+        return None
+    if data is None and record.data.name not in NAMED:
+        notes.note(
+            f"to see what CafeBoost or MER does to the test images, add --data with the path of {record.data.name}"
+        )
+        return None
+    learner = open_model(folder / "model", files, device)
+    if learner.classes != record.classes or learner.info()["updates"] != len(record.phase_classes):
+        raise InputError(f"{folder / 'model'} has changed since the run ended")
+    scenario = build_scenario(load_dataset(data or record.data.name, notes), record.protocol)
+    if scenario.digest != record.data.digest:
+        raise InputError(f"{data or record.data.name} has other images than the run had; give those with --data")
+    return Probe(learner._model, scenario, notes)
+
+
+def _print_bias(record: "Record", name: str) -> None:
+    from cafeboost.bench.protocol import shape_of
+    from cafeboost.study.causal import SCENARIOS
+
+    scenario, metrics = f"{record.protocol.scenario}-incremental", record.readouts[name]
+    graph, tasks = SCENARIOS[scenario], [f"{task}>" for task in range(len(record.phase_classes))]
+    print_line(f"{record.recipe['method']} on {record.data.name}: {shape_of(record.phase_classes)}, read out by {name}")
+    doors = " and ".join(map(graph.spelled, graph.back_doors()))
+    print_line(
+        f"It is {scenario}, so " + (f"the path {doors} is open." if graph.biased() else "no back-door path is open.")
+    )
+    print_line("")
+    if not (bias := record.bias.get(name)):
+        print_line("Accuracy on the column's task after the row's phase")
+        rows = (
+            [phase, *map(percent, row)] + [""] * (len(tasks) - len(row))
+            for phase, row in enumerate(metrics.task_accuracy)
+        )
+        print_table(["phase>", *tasks], rows)
+        return
+    figures = zip(metrics.accuracy, bias.task_given_accuracy, [None, *bias.pulled_to_newest], strict=True)
+    print_table(
+        ("phase>", "class-incremental>", "task given>", "gap>", "old images pulled to the newest task>"),
+        (
+            [phase, percent(own), percent(given), f"{given - own:.1f}", percent(pulled)]
+            for phase, (own, given, pulled) in enumerate(figures)
+        ),
+    )
+    print_line("At the end: the share of the row's task that gets a class of the column's")
+    shares = (
+        [task, *(percent(100 * count / sum(row)) for count in row)] for task, row in enumerate(bias.task_confusion)
+    )
+    print_table(["task>", *tasks], shares)
+
+
+def _print_attention(attention: "Attention") -> None:
+    print_line(f"CafeBoost: an image reads about {attention.rows_read:.1f} of the dictionary's {attention.rows} rows.")
+    if attention.on_own_class is not None:
+        even = percent(100 / attention.rows)
+        print_line(
+            f"Its own class's row, if it has one, gets {percent(attention.on_own_class)} (an even share is {even})."
+        )
+    print_line(f"What images read differently makes {percent(attention.share_of_variance)} of the features' variance.")
+    accuracies = percent(attention.accuracy), percent(attention.accuracy_reading_the_mean)
+    print_line("The head's accuracy is {}, and {} if every image reads the mean.".format(*accuracies))
+    favourites = (", ".join(f"{name} {percent(share)}" for name, share in top) for top in attention.favourites)
+    print_table(("task>", "rows read most"), enumerate(favourites))
+
+
+def _print_removal(removal: "Removal") -> None:
+    print_line("MER: the logit that it takes from each task's classes, and the head's accuracy on that task")
+    rows = enumerate(zip(removal.logit_removed, removal.accuracy_before, removal.accuracy_after, strict=True))
+    print_table(
+        ("task>", "logit removed>", "without MER>", "with MER>"),
+        (
+            [task, "-" if logit is None else f"{logit:+.3f}", percent(before), percent(after)]
+            for task, (logit, before, after) in rows
+        ),
+    )

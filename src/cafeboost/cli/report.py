@@ -1,0 +1,31 @@
+"""`cafeboost report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from cafeboost.cli.options import argument, option
+from cafeboost.cli.text import print_line, print_table
+from cafeboost.errors import InputError
+
+
+def report(
+    paths: Annotated[list[Path], argument("DIR...", "Run folders, result files, or folders that hold them.")],
+    out: Annotated[Path, Option(metavar="DIR", help="Where report.html, .md, .tex and .csv go.")] = Path("report"),
+    baseline: Annotated[str | None, option("ROW", "Take gains over this row. Default: each one's base method.")] = None,
+) -> None:
+    """Compare finished runs: one HTML page, and Markdown, LaTeX and CSV tables."""
+    from cafeboost.cli.display import Lines
+    from cafeboost.study.comparison import grouped
+    from cafeboost.study.records import find_records
+    from cafeboost.study.report import accuracy_and_cost, summary, write_report
+
+    notes = Lines()
+    if not (groups := grouped(find_records(paths, notes), notes)):
+        raise InputError(f"there is no finished run in {', '.join(map(str, paths))}")
+    written = write_report(groups, out, baseline, notes)
+    for table, _ in (accuracy_and_cost(summary(group, baseline)) for group in groups):
+        print_line(table.title)
+        print_table([column.heading + ">" * column.figures for column in table.columns], table.texts())
+    print_line(f"Wrote {', '.join(map(str, written))}")

@@ -1,0 +1,108 @@
+"""`cafeboost reproduce`."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from cafeboost.cli.options import Device, argument, option
+from cafeboost.cli.sweep import DryRun, Out, Results, carry_out, print_entries, raise_failures, summary
+from cafeboost.cli.text import print_line, print_table
+from cafeboost.errors import InputError, unknown
+
+if TYPE_CHECKING:
+    from cafeboost.study.papers import Cell, PaperTable
+    from cafeboost.study.records import Record
+    from cafeboost.study.sweep import Sweep
+
+
+def reproduce(
+    table: Annotated[
+        str | None, argument("[TABLE]", "Such as cafeboost-1 or dde-1. Without it, list them all.")
+    ] = None,
+    preset: Annotated[str, Option(metavar="SCALE", help="cpu, or paper for the published settings.")] = "cpu",
+    data: Annotated[
+        list[str] | None, option("[NAME=]PATH", "Where cifar100, imagenet-sub or imagenet-full is.")
+    ] = None,
+    order: Annotated[list[int] | None, option("N", "Class orders for CIFAR-100. Default: the paper's.")] = None,
+    device: Device = None,
+    out: Out = Path("runs"),
+    results: Results = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Run a paper's table, and print its figures beside ours. The same command resumes."""
+    from cafeboost.cli.display import Lines
+    from cafeboost.study.papers import paper_table, published
+    from cafeboost.study.records import find_records
+
+    compute, sources, notes = {"compute.device": device} if device else {}, _sources(data or []), Lines()
+    if table is None and (data or device):
+        raise InputError("name the table to run; without one, the tables are only listed")
+    names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
+    tables = [paper_table(name, preset, orders, compute) for name in names]
+    planned = _perform(tables[0], sources, out, results) if table and not dry_run else None
+    records = find_records([path for path in (results, out) if path and path.exists()], notes)
+    for each in tables:
+        _print(each, preset, records)
+    if planned:
+        if tables[0].picture:
+            from cafeboost.study.figures import write_picture
+
+            if path := write_picture(tables[0], records, out / f"{table}.{preset}.png"):
+                print_line(f"Wrote {path}")
+        raise_failures(planned)
+
+
+def _sources(given: list[str]) -> dict[str, str]:
+    from cafeboost.study.papers import CIFAR, published
+
+    sources: dict[str, str] = {}
+    for text in given:
+        name, _, path = text.partition("=") if "=" in text and not Path(text).exists() else (CIFAR, "", text)
+        if name not in published()["data"]:
+            raise unknown("data set", name, published()["data"])
+        if sources.setdefault(name, path) != path:
+            raise InputError(f"--data gives {name} twice")
+    return {CIFAR: CIFAR} | sources
+
+
+def _perform(table: "PaperTable", sources: dict[str, str], out: Path, results: Path | None) -> "Sweep":
+    from cafeboost.cli.display import Lines
+    from cafeboost.data.sources import load_dataset
+    from cafeboost.study.papers import CIFAR, named
+    from cafeboost.study.sweep import Sweep
+
+    notes, needed = Lines(), {job.data for job in table.jobs}
+    if unused := sorted(set(sources) - needed - {CIFAR}):
+        raise InputError(f"{table.name} has no {unused[0]} cell at this scale")
+    for name in sorted(needed - set(sources)):
+        notes.note(f"leaving out the {name} cells; to run them, add --data {name}=PATH")
+    jobs = [job for job in table.jobs if job.data in sources]
+    planned = Sweep(jobs, lambda name: named(load_dataset(sources[name], notes), name), out, results, notes)
+    print_entries(planned)
+    print_line(summary(planned))
+    print_line("")
+    carry_out(planned)
+    return planned
+
+
+def _print(table: "PaperTable", scale: str, records: Sequence["Record"]) -> None:
+    def row(cell: "Cell") -> tuple[str, ...]:
+        ours, gain = cell.ours(records), cell.gain(records)
+        return (
+            cell.column,
+            cell.row,
+            "-" if cell.published is None else f"{cell.published:.2f}",
+            "" if cell.published_gain is None else f"{cell.published_gain:+.2f}",
+            ours.text() if ours else "not run" if cell.jobs else "paper scale only",
+            gain.text(signed=True) if gain else "",
+            f"{ours.runs if ours else 0} of {len(cell.jobs)}" if cell.jobs else "",
+        )
+
+    print_line(f"{table.name}. {table.title}")
+    print_line(table.source)
+    if table.note:
+        print_line(table.note)
+    headings = ("column", "row", "published>", "its gain>", f"ours ({scale})>", "our gain>", "orders>")
+    print_table(headings, map(row, table.cells))

@@ -1,0 +1,106 @@
+"""`cafeboost sweep`."""
+
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+from cafeboost.cli.options import Assignments, Device, argument, option, settings_of
+from cafeboost.cli.text import print_line, print_table
+from cafeboost.errors import CafeboostError
+
+if TYPE_CHECKING:
+    from cafeboost.progress import Progress
+    from cafeboost.study.sweep import Entry, Sweep
+
+Out = Annotated[Path, Option(metavar="DIR", help="Where the runs' folders go.")]
+Results = Annotated[Path | None, option("DIR", "Keep a copy of each result file here, and skip runs that have one.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Run nothing.")]
+
+
+def sweep(
+    file: Annotated[Path, argument("FILE", "A TOML file of settings, with a grid or a list of runs.")],
+    data: Annotated[str | None, option("SOURCE", "A data set's name or path, in place of the file's.")] = None,
+    device: Device = None,
+    assignments: Assignments = None,
+    out: Out = Path("runs"),
+    results: Results = None,
+    dry_run: DryRun = False,
+) -> None:
+    """Run a grid of methods, protocols, orders and seeds. The same command resumes, or shares the work."""
+    from cafeboost.cli.display import Lines
+    from cafeboost.data.sources import load_dataset
+    from cafeboost.study.grid import read_grid
+    from cafeboost.study.sweep import Sweep
+
+    jobs, notes = read_grid(file, settings_of({"data": data, "compute.device": device}, assignments, None)), Lines()
+    planned = Sweep(jobs, lambda source: load_dataset(source, notes), out, results, notes)
+    print_entries(planned)
+    print_line(summary(planned))
+    if not dry_run:
+        if carry_out(planned):
+            print_line("")
+            print_entries(planned)
+        raise_failures(planned)
+
+
+def summary(planned: "Sweep") -> str:
+    from cafeboost.cli.display import duration
+    from cafeboost.data.photos.listing import plural
+
+    waiting = [entry for entry in planned.entries if not entry.record]
+    text = f"{plural(len(planned.entries), 'run')}: {len(planned.entries) - len(waiting)} done"
+    if not waiting:
+        return text
+    bases = f" from {plural(planned.base_phases, 'base phase')}" * bool(planned.base_phases)
+    total = duration(sum(entry.seconds for entry in waiting))
+    return f"{text}, {len(waiting)} to do{bases}, in roughly {total} if nothing is cached"
+
+
+def print_entries(planned: "Sweep") -> None:
+    from cafeboost.cli.display import duration
+
+    def row(entry: "Entry") -> tuple[str, ...]:
+        if entry.record:
+            figures = entry.record.metrics.average_incremental_accuracy, entry.record.metrics.accuracy[-1]
+            return entry.job.title, "done", duration(entry.record.seconds), *(f"{each:.2f}" for each in figures)
+        state = "failed" if entry.failure else "running elsewhere" if entry.elsewhere else "to do"
+        return entry.job.title, state, f"~{duration(entry.seconds)}", "", ""
+
+    print_table(("run", "state", "time>", "average>", "last>"), map(row, planned.entries))
+
+
+def carry_out(planned: "Sweep") -> bool:
+    """True if there was anything to do."""
+    import sys
+
+    from cafeboost.cli.display import Lines, duration
+
+    sys.stdout.flush()
+    notes, started, waiting = Lines(), time.monotonic(), [entry for entry in planned.entries if not entry.record]
+    expected = 0.0  # for the runs that have been tried here
+
+    def starting(place: int, entry: "Entry") -> "Progress":
+        nonlocal expected
+        left = sum(each.seconds for each in planned.entries[place:] if not each.record)
+        pace = (time.monotonic() - started) / expected if expected else 1.0
+        notes.note(f"run {place + 1} of {len(planned.entries)}, about {duration(pace * left)} left: {entry.job.title}")
+        expected += entry.seconds
+        return Lines()
+
+    try:
+        for entry in planned.perform(starting):
+            if entry.failure:
+                notes.note(f"failed: {entry.job.title}: {entry.failure}")
+            expected -= entry.seconds * entry.elsewhere
+    except KeyboardInterrupt:
+        notes.note("interrupted; the same command resumes")
+        raise
+    return bool(waiting)
+
+
+def raise_failures(planned: "Sweep") -> None:
+    if failed := [entry for entry in planned.entries if entry.failure]:
+        first = f"{failed[0].job.title}: {failed[0].failure}"
+        raise CafeboostError(f"{len(failed)} of {len(planned.entries)} runs failed; the first is {first}")

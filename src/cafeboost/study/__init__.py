@@ -1,0 +1,1 @@
+"""Many runs: sweeping over settings, the papers' tables, reports and diagnoses."""

@@ -1,0 +1,135 @@
+"""Which runs may be averaged, which may be compared, and how they differ."""
+
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+from cafeboost import registry
+from cafeboost.bench.protocol import shape_of
+from cafeboost.errors import InputError
+from cafeboost.progress import Progress
+from cafeboost.recipe import Recipe
+from cafeboost.settings import Flat, flatten
+from cafeboost.study.grid import describe
+from cafeboost.study.records import Record
+
+Replicate = tuple[tuple[str, ...], Any]  # a class order and a seed
+_SHARED_WITH_HOST = ("preset", "memory_per_class", "memory_total", "backbone", "base_phase.epochs", "increments.epochs")
+
+
+class Spread(NamedTuple):
+    mean: float
+    deviation: float | None  # of the sample; None for a single value
+    runs: int
+
+    @classmethod
+    def of(cls, values: Iterable[float | None]) -> Self | None:
+        known = [value for value in values if value is not None]
+        deviation = statistics.stdev(known) if len(known) > 1 else None
+        return cls(statistics.fmean(known), deviation, len(known)) if known else None
+
+    def text(self, signed: bool = False) -> str:
+        return f"{self.mean:{'+' * signed}.2f}" + ("" if self.deviation is None else f" ± {self.deviation:.2f}")
+
+
+@dataclass(frozen=True, eq=False)
+class Variant:
+    """The runs of one recipe, which differ only in class order and seed."""
+
+    label: str
+    settings: Flat
+    runs: dict[Replicate, Record]
+
+    @property
+    def first(self) -> Record:
+        return next(iter(self.runs.values()))
+
+    def spread(self, figure: Callable[[Record], float | None]) -> Spread | None:
+        return Spread.of(map(figure, self.runs.values()))
+
+    def differences(self, other: "Variant") -> list[float]:
+        """In average incremental accuracy by this one's read-out, for each order and seed that both have."""
+        name, shared = self.first.headline, [key for key in self.runs if key in other.runs]
+        theirs = name if name in other.first.readouts else other.first.headline
+        pairs = ((self.runs[key].readouts[name], other.runs[key].readouts[theirs]) for key in shared)
+        return [own.average_incremental_accuracy - host.average_incremental_accuracy for own, host in pairs]
+
+
+@dataclass(frozen=True)
+class Group:
+    """The variants that ran under one protocol, best first."""
+
+    title: str
+    variants: list[Variant]
+
+    def host_of(self, variant: Variant) -> Variant | None:
+        """Its base method alone, with the same preset, network, memory and epochs."""
+        base, _, add_ons = variant.settings["method"].partition("+")
+        hosts = [
+            other
+            for other in self.variants
+            if add_ons
+            and other.settings["method"] == base
+            and all(other.settings.get(key) == variant.settings.get(key) for key in _SHARED_WITH_HOST)
+        ]
+        # Among tuning trials, the best: a gain over a weaker trial of the host would flatter.
+        return hosts[0] if hosts else None
+
+
+def grouped(records: Sequence[Record], progress: Progress) -> list[Group]:
+    by_protocol: dict[tuple[Any, ...], list[Record]] = defaultdict(list)
+    for record in records:
+        data, sizes = record.data, (len(record.phase_classes), tuple(record.phase_classes))
+        images = (data.training_images, data.scored_images, tuple(sorted(record.classes)))
+        by_protocol[data.name, data.scored_on, *sizes, *images].append(record)
+    return [_group(by_protocol[key], progress) for key in sorted(by_protocol)]
+
+
+def _group(records: list[Record], progress: Progress) -> Group:
+    by_recipe: dict[str, dict[Replicate, Record]] = defaultdict(dict)
+    by_order: dict[tuple[str, ...], Record] = {}
+    for record in records:
+        if (other := by_order.setdefault(record.classes, record)).data.digest != record.data.digest:
+            raise InputError(f"{other.path} and {record.path} ran on different images of one name; report them apart")
+        runs = by_recipe[repr(sorted(_variant_settings(record).items()))]
+        kept = runs.setdefault((record.classes, record.settings.get("seed")), record)
+        if kept.readouts != record.readouts:
+            progress.note(f"left out: {record.path} has the settings, class order and seed of {kept.path}")
+    settings = [_variant_settings(next(iter(runs.values()))) for runs in by_recipe.values()]
+    variants = [
+        Variant(_label(own, settings), own, runs) for own, runs in zip(settings, by_recipe.values(), strict=True)
+    ]
+    variants.sort(
+        key=lambda each: -statistics.fmean(r.metrics.average_incremental_accuracy for r in each.runs.values())
+    )
+    data = records[0].data
+    scored = f"scored on {data.scored_images:,} {data.scored_on} images"
+    return Group(f"{data.name}, {shape_of(records[0].phase_classes)}, {scored}", variants)
+
+
+def _variant_settings(record: Record) -> Flat:
+    return {key: value for key, value in record.settings.items() if key != "seed"} | flatten(record.sources, "source.")
+
+
+def _label(own: Flat, everyone: Sequence[Flat]) -> str:
+    """The method, with the settings that set it apart from its preset, or else from its namesakes."""
+    shown = {"method"} | ({"preset"} if len({each.get("preset") for each in everyone}) > 1 else set())
+    namesakes = [
+        each for each in everyone if (each["method"], each.get("preset")) == (own["method"], own.get("preset"))
+    ]
+    if usual := _preset_settings(own):
+        shown |= {key for key in own if usual.get(key, own[key]) != own[key]}
+    apart = (key for key in own if key not in usual and any(each.get(key, own[key]) != own[key] for each in namesakes))
+    shown |= set(apart)
+    return describe({key: value for key, value in own.items() if key in shown})
+
+
+def _preset_settings(own: Flat) -> Flat:
+    if not set(own["method"].split("+")) <= set(registry.BUILT_IN):  # another name could be a file, which would be run
+        return {}
+    try:
+        return flatten(Recipe(own["method"], preset=str(own.get("preset"))).to_json())
+    except InputError:
+        return {}

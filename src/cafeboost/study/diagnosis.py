@@ -1,0 +1,89 @@
+"""What CafeBoost's attention reads and what MER removes, measured on a finished run's test images."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cafeboost.bench.scenario import Scenario
+from cafeboost.data import pictures
+from cafeboost.engine.features import Extractor
+from cafeboost.model.state import Model, fitted_pixels
+from cafeboost.net.debias import CausalDebias
+from cafeboost.progress import Progress
+
+PROBED = _MODULE, _CORRECTION = "cafeboost", "mer"
+
+
+@dataclass(frozen=True)
+class Attention:
+    rows: int  # of the dictionary
+    rows_read: float  # by an average image: the exponential of its attention's entropy
+    on_own_class: float | None  # percent of the attention, for images whose class has a row
+    favourites: list[list[tuple[str, float]]]  # for each task's images: the rows read most, with their percentages
+    share_of_variance: float  # percent of the module's output that is lost when every image reads the mean
+    accuracy: float  # of the head
+    accuracy_reading_the_mean: float
+
+
+@dataclass(frozen=True)
+class Removal:
+    """Each list has a value for every task."""
+
+    logit_removed: list[float | None]  # the mean over all images, from that task's classes
+    accuracy_before: list[float]
+    accuracy_after: list[float]
+
+
+class Probe:
+    """The last model on all test images. The backbone runs once."""
+
+    def __init__(self, model: Model, scenario: Scenario, progress: Progress) -> None:
+        self._net, self._scenario = model.net, scenario
+        self._extractor = Extractor(model.net, model.recipe.general.augment, model.runtime, progress)
+        self._trunk = self._extractor.trunk(
+            pictures.loaded(fitted_pixels(scenario.test.pixels, model.framing, model.recipe))
+        )
+        self._labels, self._out = scenario.test.labels.to(model.runtime.device), self._extractor.finish(self._trunk)
+
+    @torch.no_grad()
+    def attention(self) -> Attention | None:
+        module = dict(self._net.necks.items()).get(_MODULE)
+        if not isinstance(module, CausalDebias) or not len(module.dictionary):
+            return None
+        read: list[Tensor] = []
+        with module.register_forward_pre_hook(lambda _, inputs: read.append(module.reading(*inputs))):
+            self._extractor.finish(self._trunk)
+        weights, rows = torch.cat(read), len(module.dictionary)
+        mean = weights.mean(0) @ module.dictionary
+        with module.w2.register_forward_pre_hook(lambda _, inputs: mean.expand_as(inputs[0])):
+            blind = self._extractor.finish(self._trunk)
+        listed, names = self._labels < rows, self._scenario.test.names
+        by_task = (part.mean(0).topk(min(3, rows)) for part in weights.split(self._scenario.test_counts))
+        return Attention(
+            rows=rows,
+            rows_read=float(torch.special.entr(weights).sum(1).exp().mean()),
+            on_own_class=100 * float(weights[listed].gather(1, self._labels[listed, None]).mean())
+            if listed.any()
+            else None,
+            favourites=[[(names[row], 100 * float(share)) for share, row in zip(*top, strict=True)] for top in by_task],
+            share_of_variance=100
+            * float((self._out.features - blind.features).var(0).sum() / self._out.features.var(0).sum()),
+            accuracy=_percent(self._out.logits.argmax(1) == self._labels),
+            accuracy_reading_the_mean=_percent(blind.logits.argmax(1) == self._labels),
+        )
+
+    def removal(self) -> Removal | None:
+        if _CORRECTION not in self._net.calibrators:
+            return None
+        before = self._extractor.finish(self._trunk, calibrators=set(self._net.calibrators) - {_CORRECTION}).logits
+        removed = (before - self._out.logits).mean(0).split(self._scenario.sizes)
+        hits = (
+            (each.argmax(1) == self._labels).split(self._scenario.test_counts) for each in (before, self._out.logits)
+        )
+        by_task = [float(part.mean()) if len(part) else None for part in removed]
+        return Removal(by_task, *([_percent(part) for part in each] for each in hits))
+
+
+def _percent(hits: Tensor) -> float:
+    return 100 * int(hits.sum()) / len(hits)

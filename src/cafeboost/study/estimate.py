@@ -1,0 +1,53 @@
+"""How long runs will take here: their planned passes, at the pace of a few real ones."""
+
+import time
+from dataclasses import replace
+
+import torch
+
+from cafeboost.bench.planning import planned_work
+from cafeboost.bench.scenario import Scenario
+from cafeboost.engine.feed import passes_per_image
+from cafeboost.engine.runtime import Runtime
+from cafeboost.model.building import first_net
+from cafeboost.progress import Progress
+from cafeboost.study.job import Job
+
+_TIMED_BATCHES = 5
+
+
+class Estimator:
+    """Asked about runs in their order, it counts a base phase only for the first that has it."""
+
+    def __init__(self) -> None:
+        self._paces: dict[str, float] = {}
+        self.base_phases: set[str] = set()
+
+    def seconds(self, job: Job, scenario: Scenario) -> float:
+        recipe, general = job.recipe, job.recipe.general
+        passes, stage = sum(planned_work(recipe, scenario)), recipe.plan(next(recipe.tasks(scenario.sizes))).stages[0]
+        network = repr((general.backbone, general.image_size, general.augment.crop, scenario.train.shape, job.compute))
+        if network not in self._paces:
+            self._paces[network] = _seconds_per_pass(job, scenario)
+        if stage.schedule.epochs and job.compute.cache:
+            # Good enough for an estimate. The cache itself goes by a digest of everything.
+            images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)
+            start = repr((network, images, recipe.base.head(1), replace(stage, without=frozenset())))
+            if start in self.base_phases:
+                passes -= scenario.train_counts[0] * stage.schedule.epochs * passes_per_image(stage, False)
+            self.base_phases.add(start)
+        return passes * self._paces[network]
+
+
+@torch.no_grad()
+def _seconds_per_pass(job: Job, scenario: Scenario) -> float:
+    runtime = Runtime(job.compute)
+    net, framing = first_net(job.recipe, scenario.train.take(slice(16)), Progress())
+    runtime.place(net)
+    pixels = torch.zeros(runtime.inference_batch(framing.shape), *framing.shape, device=runtime.device)
+    images, times = net.prepare(job.recipe.general.augment.plain(pixels)), []
+    for _ in range(_TIMED_BATCHES):
+        started = time.perf_counter()
+        runtime.trunk(net.backbone.eval(), images, taps=False).pooled.sum().item()
+        times.append(time.perf_counter() - started)
+    return min(times) / len(images)

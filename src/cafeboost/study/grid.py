@@ -1,0 +1,66 @@
+"""A sweep's file: shared settings, a `[grid]` of values to combine, and `[[runs]]` to cross with it."""
+
+import json
+import math
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from cafeboost.errors import InputError
+from cafeboost.recipe import overlay
+from cafeboost.settings import Flat, flatten, read_config
+from cafeboost.study.job import Job
+
+_MOST_RUNS = 10_000
+_GRID = "grid."
+
+Axes = dict[str, list[Any]]
+
+
+def read_grid(path: Path, flags: Flat) -> list[Job]:
+    """`flags` win over the file, and replace an axis of the same name."""
+    shared = read_config(path)
+    runs, jobs = shared.pop("runs", [{}]), list[Job]()
+    are_tables = isinstance(runs, list) and runs and all(isinstance(each, dict) for each in runs)
+    if not are_tables or any(key.startswith("runs.") for key in shared):
+        raise InputError(f"{path}: `runs` should be one or more tables, each headed [[runs]]")
+    shared, shared_axes = _divided(shared, path)
+    for own, own_axes in (_divided(flatten(each), path) for each in runs):
+        axes = {key: values for key, values in shared_axes.items() if key not in own} | own_axes
+        axes = {key: values for key, values in axes.items() if key not in flags}
+        if len(jobs) + math.prod(map(len, axes.values())) > _MOST_RUNS:
+            raise InputError(f"{path} describes more than {_MOST_RUNS:,} runs")
+        for values in product(*axes.values()):
+            point = flatten(dict(zip(axes, values, strict=True)))
+            title = describe({key: flags.get(key, value) for key, value in (own | point).items()})
+            try:
+                jobs.append(Job.parse(overlay(overlay(overlay(shared, own), point), flags), title))
+            except InputError as error:
+                raise InputError(f"{path}{f', {title}' * bool(title)}: {error}{_hint(shared | own)}") from None
+    return jobs
+
+
+def describe(settings: Flat) -> str:
+    """As one would type them, with the method first."""
+    words = [f"{key}={_typed(value)}" for key, value in settings.items() if key != "method"]
+    return " ".join([str(settings["method"]), *words] if "method" in settings else words)
+
+
+def _typed(value: Any) -> str:
+    return "none" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _divided(values: Flat, path: Path) -> tuple[Flat, Axes]:
+    axes = {key.removeprefix(_GRID): value for key, value in values.items() if key.startswith(_GRID)}
+    fixed = {key: value for key, value in values.items() if not key.startswith(_GRID)}
+    for key, value in axes.items():
+        if not (isinstance(value, list) and value):
+            raise InputError(f"{path}: {_GRID}{key} should be a list of one or more values, not {value!r}")
+        if key in fixed:
+            raise InputError(f"{path}: {key} is both fixed and in the grid")
+    return fixed, axes
+
+
+def _hint(fixed: Flat) -> str:
+    lists = [key for key in ("method", "seed", "protocol.order", "protocol.steps") if isinstance(fixed.get(key), list)]
+    return "; lists of values to try go under [grid]" * bool(lists)

@@ -1,0 +1,40 @@
+"""One run's settings, as flags, config files and sweeps give them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+from cafeboost import presets
+from cafeboost.bench.planning import resolve_protocol
+from cafeboost.bench.protocol import Protocol
+from cafeboost.engine.runtime import Compute
+from cafeboost.errors import unknown
+from cafeboost.recipe import RUN_SECTIONS, Recipe
+from cafeboost.settings import Flat, check_names, flatten, nest
+
+
+@dataclass(frozen=True)
+class Job:
+    title: str
+    data: str
+    recipe: Recipe
+    protocol: Protocol
+    compute: Compute
+
+    @cached_property
+    def settings(self) -> Flat:
+        return flatten(self.recipe.to_json())
+
+    @classmethod
+    def parse(cls, values: Flat, title: str = "") -> Self:
+        check_names(values := dict(values))
+        if "backbone" not in values:  # or a closed-form method would bring a pretrained one into a benchmark
+            values.setdefault("preset", presets.DEFAULT)
+        data, run_keys = values.pop("data", "sample"), Protocol.described("protocol.") | Compute.described("compute.")
+        for key in values:
+            if any(f"{section}.{key}" in run_keys for section in RUN_SECTIONS):
+                raise unknown("setting", key, run_keys)
+        of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
+        recipe, compute = Recipe(**values), Compute.parse(of_run, "compute.")
+        protocol = resolve_protocol(recipe, nest(of_run).get("protocol", {}))
+        return cls(title or recipe.method, data, recipe, protocol, compute)

@@ -1,0 +1,151 @@
+"""The papers' tables as cells: each has the runs that measure it, and the figure that was published."""
+
+import math
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+from cafeboost.data.images import Dataset
+from cafeboost.errors import InputError, unknown
+from cafeboost.settings import Flat, flatten
+from cafeboost.study.comparison import Spread
+from cafeboost.study.grid import describe
+from cafeboost.study.job import Job
+from cafeboost.study.records import Record
+
+SCALES = ("cpu", "paper")
+CIFAR = "cifar100"
+_METRICS = {"accuracy": "average_incremental_accuracy", "forgetting": "average_forgetting"}
+_DEFAULTS = {"data": CIFAR, "protocol.steps": 5}
+
+
+@dataclass(frozen=True)
+class Cell:
+    row: str
+    column: str
+    jobs: tuple[Job, ...]  # one for each class order; none if the cell does not exist at this scale
+    readout: str
+    metric: str
+    published: float | None
+    host: "Cell | None" = None  # the same cell for the base method alone
+
+    @property
+    def published_gain(self) -> float | None:
+        known = self.host and self.host.published is not None and self.published is not None
+        return self.published - self.host.published if known else None  # type: ignore[operator,union-attr]
+
+    def records(self, records: Sequence[Record]) -> dict[int, Record]:
+        """By the position of the job, for those that have run."""
+        found = ((place, _record_of(job, records)) for place, job in enumerate(self.jobs))
+        return {place: record for place, record in found if record}
+
+    def ours(self, records: Sequence[Record]) -> Spread | None:
+        return Spread.of(self._figures(records).values())
+
+    def gain(self, records: Sequence[Record]) -> Spread | None:
+        """Paired by class order."""
+        own, hosts = self._figures(records), self.host._figures(records) if self.host else {}
+        return Spread.of(own[place] - hosts[place] for place in own if place in hosts)
+
+    def _figures(self, records: Sequence[Record]) -> dict[int, float]:
+        found = self.records(records).items()
+        return {place: getattr(record.readouts[self.readout], _METRICS[self.metric]) for place, record in found}
+
+
+@dataclass(frozen=True)
+class PaperTable:
+    name: str
+    title: str
+    source: str
+    note: str
+    picture: Literal["curves", "rows"] | None
+    cells: tuple[Cell, ...]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Also those of hosts that have no cell of their own."""
+        cells = (each for cell in self.cells for each in (cell.host, cell) if each)
+        return list({job.title: job for cell in cells for job in cell.jobs}.values())
+
+
+@cache
+def published() -> dict[str, Any]:
+    return tomllib.loads(files(__package__).joinpath("published.toml").read_text(encoding="utf-8"))
+
+
+def paper_table(name: str, scale: str, orders: Sequence[int] = (), compute: Flat | None = None) -> PaperTable:
+    """`orders` replace the paper's own class orders for CIFAR-100."""
+    if name not in published()["tables"]:
+        raise unknown("table", name, published()["tables"])
+    if scale not in SCALES:
+        raise unknown("scale", scale, SCALES)
+    table = published()["tables"][name]
+
+    @cache
+    def jobs(settings: tuple[tuple[str, Any], ...]) -> tuple[Job, ...]:
+        data = published()["data"][dict(settings)["data"]]
+        if "preset" in data and scale != "paper":
+            return ()
+        preset = data.get("preset", table["preset"]) if scale == "paper" else scale
+        wanted = [1] if "preset" in data else orders or table["orders"]
+        # The DDE paper has a class order of its own, which its preset holds.
+        variants = [{}] if preset == "paper-dde" and not orders else [{"protocol.order": order} for order in wanted]
+        fixed = {"preset": preset, "protocol.base": data["classes"] // 2} | (compute or {})
+        return tuple(Job.parse(fixed | own, describe(own)) for own in (dict(settings) | each for each in variants))
+
+    def cell(settings: Flat, row: Flat, column: Flat, figure: float | None, readout: str | None) -> Cell:
+        own = jobs(tuple(sorted(settings.items())))
+        readout = readout or (own[0].recipe.headline if own else "")
+        return Cell(row["label"], column["label"], own, readout, row.get("metric", "accuracy"), figure)
+
+    cells, spots = [], list(_spots(table))
+    for settings, row, column, figure in spots:
+        own = cell(settings, row, column, figure, row.get("readout", column.get("readout")))
+        base, *add_ons = settings["method"].split("+")
+        if add_ons:
+            alone = {key: value for key, value in settings.items() if key.split(".")[0] not in add_ons}
+            alone["method"] = base
+            alike = (
+                spot[3]
+                for spot in spots
+                if (spot[0], spot[1].get("metric"), spot[2]) == (alone, row.get("metric"), column)
+            )
+            own = replace(own, host=cell(alone, row, column, next(alike, None), own.readout))
+        cells.append(own)
+    source = published()["sources"][table["source"]]
+    return PaperTable(name, table["title"], source, table.get("note", ""), table.get("picture"), tuple(cells))
+
+
+def named(dataset: Dataset, name: str) -> Dataset:
+    """Under the name by which its results are found again, if it can be that data set."""
+    known, found = published()["data"][name], {"classes": len(dataset.train.names), "images": len(dataset.train)}
+    for kind, count in found.items():
+        if known.get(kind, count) != count:
+            raise InputError(f"{dataset.name} is not {name}: it has {count:,} {kind} to train on, not {known[kind]:,}")
+    return replace(dataset, name=name)
+
+
+def _spots(table: dict[str, Any]) -> Iterator[tuple[Flat, Flat, Flat, float | None]]:
+    for place, column in enumerate(table["columns"]):
+        for row in table["rows"]:
+            figure = row["values"][place] if "values" in row else None
+            if figure is None or not math.isnan(figure):
+                parts = (flatten(each.get("set", {})) for each in (table, row, column))
+                yield _DEFAULTS | {key: value for part in parts for key, value in part.items()}, row, column, figure
+
+
+def _record_of(job: Job, records: Sequence[Record]) -> Record | None:
+    same_method = (record for record in records if record.recipe["method"] == job.recipe.method)
+    same_protocol = (record for record in same_method if record.protocol.to_json() == job.protocol.to_json())
+    return next((each for each in same_protocol if _ran_on(each, job.data) and each.settings == job.settings), None)
+
+
+def _ran_on(record: Record, name: str) -> bool:
+    """By size and name, so that no data need be read. A run on `cifar-100-python` or `cifar100.npz` counts."""
+    known, found = published()["data"][name], {"classes": len(record.classes), "images": record.data.training_images}
+    own, wanted = (re.sub(r"[\W_]", "", each.lower()) for each in (record.data.name, name))
+    return own.startswith(wanted) and all(known.get(kind, count) == count for kind, count in found.items())

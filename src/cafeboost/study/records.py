@@ -1,0 +1,136 @@
+"""Finished runs, read from their `result.json` alone."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
+
+from cafeboost.bench.metrics import Bias, Metrics
+from cafeboost.bench.planning import Identity
+from cafeboost.bench.protocol import Protocol
+from cafeboost.data.photos.listing import plural
+from cafeboost.errors import InputError
+from cafeboost.progress import Progress
+from cafeboost.recipe import Recipe
+from cafeboost.settings import Flat, flatten
+from cafeboost.store.folder import FORMAT
+
+RESULT = "result.json"
+_OTHER_FILES = ("run.json", "model.json", "pending.json")
+
+
+class _Lenient(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Data(_Lenient):
+    name: str
+    digest: str
+    training_images: int
+    scored_images: int
+    scored_on: str
+
+
+class Environment(_Lenient):
+    device: str
+    threads: int
+    peak_memory_mb: int | None
+
+    def text(self) -> str:
+        return f"CPU ({plural(self.threads, 'thread')})" if self.device == "cpu" else self.device
+
+
+class Record(_Lenient):
+    path: Path
+    recipe: dict[str, Any]
+    protocol: Protocol
+    data: Data
+    classes: tuple[str, ...]
+    phase_classes: Annotated[list[NonNegativeInt], Field(min_length=1)]
+    seconds: float
+    base_phase_cached: bool
+    environment: Environment
+    headline: str
+    readouts: dict[str, Metrics]
+    sources: dict[str, str] = {}
+    bias: dict[str, Bias] = {}
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_bytes())
+            if content["format"] > FORMAT:
+                raise InputError(f"{path} has format {content['format']}, which needs a newer cafeboost")
+            return cls.model_validate(content | {"path": path, "protocol": Protocol.parse(content["protocol"])})
+        except ValidationError as error:
+            where = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"{path} is not a run's result: {where} {error.errors()[0]['msg']}") from None
+        except InputError:
+            raise
+        except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            raise InputError(f"{path} is not a run's result") from None
+
+    @model_validator(mode="after")
+    def _whole(self) -> Self:
+        phases = list(range(1, len(self.phase_classes) + 1))
+        if self.headline not in self.readouts or not isinstance(self.recipe.get("method"), str):
+            raise ValueError("it has no method, or no figures for its headline")
+        for metrics in self.readouts.values():
+            if len(metrics.accuracy) != len(phases) or list(map(len, metrics.task_accuracy)) != phases:
+                raise ValueError("its accuracies are not one for each phase")
+        for bias in self.bias.values():
+            lengths = [len(bias.task_given_accuracy), len(bias.pulled_to_newest) + 1, len(bias.task_confusion)]
+            if set(lengths + list(map(len, bias.task_confusion))) != {len(phases)}:
+                raise ValueError("its measures of bias are not one for each phase")
+        return self
+
+    @cached_property
+    def settings(self) -> Flat:
+        """The recipe, with the defaults of any settings that are newer than the run, if its methods are known here."""
+        with suppress(InputError, KeyError):
+            return flatten(Recipe.from_json(self.recipe).to_json())
+        return flatten(self.recipe)
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.readouts[self.headline]
+
+    def matches(self, identity: Identity) -> bool:
+        own = (self.data.digest, self.protocol.to_json(), self.sources)
+        same_set_up = own == (identity["data"], identity["protocol"], identity["sources"])
+        return same_set_up and self.settings == flatten(identity["recipe"])
+
+
+def find_records(paths: Iterable[Path], progress: Progress) -> list[Record]:
+    """Each path is a result file, a run's folder, or a folder with either at any depth."""
+    records: dict[Path, Record] = {}
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{path}: no such file or folder")
+        for file in _candidates(path, progress) if path.is_dir() else [path]:
+            try:
+                records.setdefault(file.resolve(), Record.read(file))
+            except InputError as error:
+                if file == path or file.name == RESULT:
+                    raise
+                progress.note(f"left out: {error}")
+    return list(records.values())
+
+
+def _candidates(folder: Path, progress: Progress) -> Iterator[Path]:
+    if (folder / RESULT).exists():
+        yield folder / RESULT
+    elif (folder / _OTHER_FILES[0]).exists():
+        progress.note(f"left out: {folder} holds an unfinished run")
+    else:
+        for entry in sorted(folder.iterdir()):
+            if entry.is_dir() and not (entry.name.startswith(".") or entry.is_symlink()):
+                yield from _candidates(entry, progress)
+            elif entry.is_dir() and (entry / RESULT).exists():
+                yield entry / RESULT
+            elif entry.suffix == ".json" and entry.name not in _OTHER_FILES:
+                yield entry

@@ -1,0 +1,148 @@
+"""Runs as one page, and as tables for a paper."""
+
+import base64
+from collections import Counter
+from collections.abc import Sequence
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from cafeboost.bench.run import RECORD
+from cafeboost.errors import DamagedError, InputError, printable
+from cafeboost.files import write_atomically
+from cafeboost.progress import Progress
+from cafeboost.store.folder import Folder
+from cafeboost.study import charts
+from cafeboost.study.comparison import Group, Spread, Variant
+from cafeboost.study.records import RESULT, Record
+from cafeboost.study.tabular import Column, Table, Value, as_csv, as_latex, as_markdown
+
+_COLUMNS = (
+    Column("method", figures=False),
+    Column("read-out", figures=False),
+    Column("runs"),
+    Column("average"),
+    Column("last"),
+    Column("forgetting"),
+    Column("gain", signed=True),
+    Column("pairs"),
+    Column("gain over", figures=False),
+    Column("minutes"),
+    Column("base reused"),
+    Column("peak GB"),
+    Column("device", figures=False),
+)
+_SPREAD = ("average", "last", "forgetting", "gain", "minutes", "peak GB")
+_FIRST_OF_COST = 9
+_WORST_CONFUSIONS = 5
+
+
+def write_report(groups: Sequence[Group], out: Path, baseline: str | None, progress: Progress) -> list[Path]:
+    """Gains are over the variant labelled `baseline`, or else over each one's own base method."""
+    labels = list(dict.fromkeys(variant.label for group in groups for variant in group.variants))
+    if baseline is not None and baseline not in labels:
+        raise InputError(f"no row is labelled {baseline!r}; choose from {', '.join(map(repr, labels))}")
+    whole = [summary(group, baseline) for group in groups]
+    parts = [accuracy_and_cost(table) for table in whole]
+    sections = [_section(group, *pair, progress) for group, pair in zip(groups, parts, strict=True)]
+    template = files(__package__).joinpath("report.html").read_text(encoding="utf-8")
+    page = jinja2.Environment(autoescape=True, trim_blocks=True, undefined=jinja2.StrictUndefined).from_string(template)
+    tables = [table for pair in parts for table in pair]
+    texts = {
+        "report.html": page.render(sections=sections),
+        "report.md": as_markdown(tables),
+        "report.tex": as_latex(tables),
+        "report.csv": as_csv(whole, _SPREAD),
+    }
+    for name, text in texts.items():
+        write_atomically(out / name, text.encode(errors="backslashreplace"))
+    return [out / name for name in texts]
+
+
+def summary(group: Group, baseline: str | None = None) -> Table:
+    rows: list[list[Value]] = []
+    for variant in group.variants:
+        named = (other for other in group.variants if other.label == baseline and other is not variant)
+        host, runs = group.host_of(variant) if baseline is None else next(named, None), variant.runs.values()
+        differences = variant.differences(host) if host else []
+        rows.append(
+            [
+                variant.label,
+                variant.first.headline + " (oracle)" * (variant.first.headline == "ame"),
+                len(runs),
+                variant.spread(lambda run: run.metrics.average_incremental_accuracy),
+                variant.spread(lambda run: run.metrics.accuracy[-1]),
+                variant.spread(lambda run: run.metrics.average_forgetting),
+                Spread.of(differences),
+                len(differences) or None,
+                host.label if host and differences else None,
+                variant.spread(lambda run: run.seconds / 60),
+                sum(run.base_phase_cached for run in runs),
+                variant.spread(lambda run: run.environment.peak_memory_mb and run.environment.peak_memory_mb / 1000),
+                ", ".join(sorted({run.environment.text() for run in runs})),
+            ]
+        )
+    return Table(group.title, _COLUMNS, rows)
+
+
+def accuracy_and_cost(table: Table) -> tuple[Table, Table]:
+    def part(title: str, places: list[int]) -> Table:
+        places = [place for place in places if any(row[place] is not None for row in table.rows)]
+        return Table(title, [table.columns[p] for p in places], [[row[p] for p in places] for row in table.rows])
+
+    cost = part(f"Time and memory: {table.title}", [0, *range(_FIRST_OF_COST, len(_COLUMNS))])
+    return part(table.title, list(range(_FIRST_OF_COST))), cost
+
+
+def _section(group: Group, accuracy: Table, cost: Table, progress: Progress) -> dict[str, Any]:
+    figure, (axes,) = charts.panels()
+    charts.draw_curves(axes, {str(place): list(each.runs.values()) for place, each in enumerate(group.variants)})
+    styled = zip(group.variants, charts.styles(len(group.variants)), strict=True)
+    return {
+        "title": printable(group.title),
+        "accuracy": accuracy,
+        "cost": cost,
+        "curves": _address(charts.encoded(figure, "svg"), "svg+xml"),
+        "variants": [_details(each, progress) | {"dash": dash, "colour": colour} for each, (dash, colour) in styled],
+    }
+
+
+def _details(variant: Variant, progress: Progress) -> dict[str, Any]:
+    runs, name = list(variant.runs.values()), variant.first.headline
+    by_phase = zip(*(run.metrics.task_accuracy for run in runs), strict=True)
+    confusions = np.array([run.bias[name].task_confusion for run in runs if name in run.bias]).sum(0)
+    return {
+        "label": printable(variant.label),
+        "readouts": {
+            printable(each): variant.spread(lambda run, each=each: run.readouts[each].average_incremental_accuracy)  # type: ignore[misc]
+            for each in variant.first.readouts
+        },
+        "task_accuracy": [np.mean(rows, axis=0).tolist() for rows in by_phase],
+        "task_confusion": (100 * confusions / confusions.sum(1, keepdims=True)).tolist() if confusions.ndim else [],
+        "confusion": next(filter(None, (_class_confusion(run, progress) for run in runs)), None),
+    }
+
+
+def _class_confusion(record: Record, progress: Progress) -> dict[str, Any] | None:
+    """It is in the run's folder, and not in a copy of the result file."""
+    folder = Folder(record.path.parent, (RECORD,))
+    if record.path.name != RESULT or not folder.has(RECORD):
+        return None
+    try:
+        counts = folder.tensors(folder.read(RECORD), "confusion")[record.headline].numpy()
+    except DamagedError as error:
+        progress.note(f"no confusion matrix: {error}")
+        return None
+    wrong = Counter({(true, said): int(counts[true, said]) for true, said in np.argwhere(counts) if true != said})
+    worst = [
+        (*(printable(record.classes[label]) for label in pair), n) for pair, n in wrong.most_common(_WORST_CONFUSIONS)
+    ]
+    picture = charts.encoded(charts.confusion_picture(counts, record.phase_classes), "png")
+    return {"picture": _address(picture, "png"), "worst": worst, "run": printable(record.path.resolve().parent.name)}
+
+
+def _address(content: bytes, kind: str) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

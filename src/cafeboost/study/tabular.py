@@ -1,0 +1,103 @@
+"""A table of text and figures, as Markdown, LaTeX or CSV. Text stays text in each."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cafeboost.errors import printable
+from cafeboost.files import inert
+from cafeboost.study.comparison import Spread
+
+Value = str | int | Spread | None
+_LATEX = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a line break it would start an optional argument, and a star would join the command
+    "*": "{*}",
+    "-": "-{}",
+    "±": r"$\pm$",
+} | {char: f"\\{char}" for char in "&%$#_{}"}
+
+
+class Column(NamedTuple):
+    heading: str
+    figures: bool = True
+    signed: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    columns: Sequence[Column]
+    rows: Sequence[Sequence[Value]]
+
+    def texts(self) -> list[list[str]]:
+        return [[_text(value, column) for value, column in zip(row, self.columns, strict=True)] for row in self.rows]
+
+    def markdown(self) -> str:
+        def line(cells: Sequence[str]) -> str:
+            return f"| {' | '.join(cells)} |"
+
+        head = [line([_markdown(each.heading) for each in self.columns])]
+        rule = [line(["--:" if each.figures else "---" for each in self.columns])]
+        return "\n".join(head + rule + [line(list(map(_markdown, row))) for row in self.texts()])
+
+    def latex(self) -> str:
+        """It needs the booktabs package."""
+
+        def line(cells: Sequence[str]) -> str:
+            return " & ".join(map(_latex, cells)) + r" \\"
+
+        alignment = "".join("r" if each.figures else "l" for each in self.columns)
+        head = [r"\toprule", line([each.heading for each in self.columns]), r"\midrule"]
+        start = [
+            r"\begin{table}",
+            r"\centering",
+            rf"\caption{{{_latex(self.title)}}}",
+            rf"\begin{{tabular}}{{{alignment}}}",
+        ]
+        return "\n".join([*start, *head, *map(line, self.texts()), r"\bottomrule", r"\end{tabular}", r"\end{table}"])
+
+
+def as_markdown(tables: Sequence[Table]) -> str:
+    return "\n".join(f"## {_markdown(table.title)}\n\n{table.markdown()}\n" for table in tables)
+
+
+def as_latex(tables: Sequence[Table]) -> str:
+    return "\n".join(f"{table.latex()}\n" for table in tables)
+
+
+def as_csv(tables: Sequence[Table], spread: Sequence[str]) -> str:
+    """Of tables with the same columns. Those that are named in `spread` become a mean and a deviation."""
+    writer = csv.writer(text := io.StringIO(), lineterminator="\n")
+    headings = [each.heading for each in tables[0].columns]
+    writer.writerow(["protocol", *(name for each in headings for name in [each, f"{each} sd"][: 1 + (each in spread)])])
+    for table in tables:
+        for row in table.rows:
+            cells: list[object] = [table.title]
+            for heading, value in zip(headings, row, strict=True):
+                pair = value[:2] if isinstance(value, Spread) else (None, None)
+                cells += [each if each is None else round(each, 4) for each in pair] if heading in spread else [value]
+            writer.writerow(map(inert, cells))
+    return text.getvalue()
+
+
+def _text(value: Value, column: Column) -> str:
+    return value.text(column.signed) if isinstance(value, Spread) else "" if value is None else printable(str(value))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", printable(text))
+
+
+def _latex(text: str) -> str:
+    if re.fullmatch(r"[-+]?[\d.]+( ± [\d.]+)?", text):
+        return f"${text}$".replace("±", r"\pm")
+    return "".join(_LATEX.get(char, char) for char in printable(text))
