@@ -1,7 +1,8 @@
 PYTHON ?= python3
+DATA ?= cifar100
 BIN := .venv/bin
 
-.PHONY: demo test bench
+.PHONY: demo test bench bench-steps
 
 demo: .venv/.installed
 	$(BIN)/cafeboost run
@@ -13,7 +14,10 @@ test: .venv/.installed-dev
 	$(BIN)/lint-imports
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-bench: .venv/.installed
+bench: .venv/.installed-bench
+	$(BIN)/python benchmarks/icarl.py --data "$(DATA)" --out results/benchmarks/icarl-cpu.json
+
+bench-steps: .venv/.installed
 	$(BIN)/python benchmarks/engine.py --device cpu --rounds 9 --images 6400 --out results/benchmarks/engine-cpu.json
 	$(BIN)/python benchmarks/methods.py --device cpu --rounds 7 --out results/benchmarks/methods-cpu.json
 
@@ -26,4 +30,8 @@ $(BIN)/python:
 
 .venv/.installed-dev: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@ .venv/.installed
+
+.venv/.installed-bench: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[bench]"
 	touch $@ .venv/.installed

@@ -14,6 +14,7 @@ from pathlib import Path
 
 import torch
 from common import spread, write
+from peer.job import TEST_IMAGES, TRAINING_IMAGES
 from safetensors.torch import save_file
 
 from cafeboost.bench.protocol import Protocol
@@ -24,12 +25,12 @@ from cafeboost.engine.runtime import Compute, Runtime
 CONTESTANTS = {"cafeboost": "with_cafeboost", "avalanche": "with_avalanche", "bare": "bare"}
 
 
-def prepare(source: str, per_class: int, path: Path) -> None:
-    scenario = build_scenario(load_dataset(source), Protocol())
-    labels, test = scenario.train.labels, scenario.test
-    train = scenario.train.take(torch.arange(len(labels)) - torch.searchsorted(labels, labels) < per_class)
-    tensors = {"train_pixels": train.loaded(), "train_labels": train.labels}
-    save_file(tensors | {"test_pixels": test.loaded(), "test_labels": test.labels}, path)
+def prepare(source: str, path: Path) -> None:
+    scenario, tensors = build_scenario(load_dataset(source), Protocol()), {}
+    for split, images, count in (("train", scenario.train, TRAINING_IMAGES), ("test", scenario.test, TEST_IMAGES)):
+        firsts = images.take(torch.arange(len(images)) - torch.searchsorted(images.labels, images.labels) < count)
+        tensors |= {f"{split}_pixels": firsts.loaded(), f"{split}_labels": firsts.labels}
+    save_file(tensors, path)
 
 
 def turn(name: str, data: Path, seed: int) -> dict[str, float]:
@@ -42,12 +43,11 @@ def turn(name: str, data: Path, seed: int) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="cifar100", help="CIFAR-100, by name or path")
-    parser.add_argument("--per-class", type=int, default=150, help="training images")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
     options, names = parser.parse_args(), list(CONTESTANTS)
     with tempfile.TemporaryDirectory() as folder:
-        prepare(options.data, options.per_class, data := Path(folder) / "data.safetensors")
+        prepare(options.data, data := Path(folder) / "data.safetensors")
         rounds = [
             {name: turn(name, data, seed) for name in names[seed % 3 :] + names[: seed % 3]}
             for seed in range(options.rounds)
@@ -58,7 +58,6 @@ def main() -> None:
         return {key: spread([each[above][key] / each[below][key] for each in rounds]) for key in keys}
 
     figures = {
-        "per_class": options.per_class,
         "avalanche_version": version("avalanche-lib"),
         "rounds": rounds,
         **{name: {key: spread([each[name][key] for each in rounds]) for key in rounds[0][name]} for name in names},

@@ -45,7 +45,9 @@ def test_bias_from_counts():
 
 def test_the_diagnosis_agrees_with_the_models_own_scores(tmp_path, call):
     data, out = save_npz(toy_dataset(), tmp_path / "toy.npz"), tmp_path / "run"
-    recipe = tiny("replay+cafeboost+mer", mer={"alpha": 1.0}, increments={"epochs": 1, "lr": 0.001}, base_phase={"lr": 0.001})
+    recipe = tiny(
+        "replay+cafeboost+mer", mer={"alpha": 1.0}, increments={"epochs": 1, "lr": 0.001}, base_phase={"lr": 0.001}
+    )
     result = run(recipe, {"steps": 2}, data=data, out=out, compute=CPU)
     found = json.loads(call("diagnose", out, "--data", data, "--device", "cpu", "--json").stdout)
     test, learner = toy_dataset().test.relabelled(tuple(result.classes)), Learner.open(out / "model", compute=CPU)
@@ -81,6 +83,15 @@ def test_the_diagnosis_agrees_with_the_models_own_scores(tmp_path, call):
     assert "not a finished run's folder" in call("diagnose", out / "model").stderr
     learner.forget(learner.classes[0])
     assert "has changed since the run ended" in call("diagnose", out, "--data", data).stderr
+
+
+def test_figures_that_would_mean_nothing_are_left_out(tmp_path, call):
+    data, out = save_npz(toy_dataset(), tmp_path / "toy.npz"), tmp_path / "run"
+    run(
+        tiny("rda+cafeboost", cafeboost={"control": "random-dictionary"}), {"steps": 2}, data=data, out=out, compute=CPU
+    )
+    found = json.loads(call("diagnose", out, "--data", data, "--json").stdout)["attention"]
+    assert (found["accuracy"], found["on_own_class"], found["favourites"][0][0][0][:4]) == (None, None, "row ")
 
 
 @pytest.fixture
@@ -121,7 +132,9 @@ def test_a_manifests_tasks_are_the_phases_in_their_order(manifest, tmp_path):
 
 
 def test_a_domain_incremental_run(manifest, tmp_path, call):
-    result = run(tiny("lucir+cafeboost", epochs=1), DOMAIN, data=manifest(), out=tmp_path / "run", compute=CPU)
+    recipe, progress = tiny("lucir+cafeboost+dce", epochs=1), Recorder()
+    result = run(recipe, DOMAIN, data=manifest(), out=tmp_path / "run", compute=CPU, progress=progress)
+    assert sum("dce leaves out" in note for note in progress.notes) == 2
     assert (result.phase_classes, result.bias) == ([2, 0, 0], {})
     assert [each["images"] for each in Learner.open(tmp_path / "run" / "model").info()["classes"]] == [12, 12]
     done = call("diagnose", tmp_path / "run", "--data", manifest())

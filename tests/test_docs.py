@@ -16,7 +16,7 @@ ON_PHOTOS = sorted(path for path in (ROOT / "results" / "photos").glob("*.json")
 
 
 def test_the_tables_are_those_of_the_result_files():
-    done = subprocess.run([sys.executable, ROOT / "scripts" / "tables.py", "--check"], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, ROOT / "scripts" / "tables", "--check"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 
 

@@ -24,7 +24,7 @@ from support import (
 from torch.nn import functional as F
 
 import cafeboost
-from cafeboost import AddOn, Compute, InputError, Learner, Loss, registry
+from cafeboost import AddOn, Compute, InputError, Learner, Loss, Recipe, registry
 from cafeboost.actions.herding import herd
 from cafeboost.actions.imprinting import kmeans
 from cafeboost.engine.loop import batch_sizes
@@ -359,3 +359,16 @@ def test_there_is_one_backward_pass_and_the_engine_names_no_method():
     names = "|".join(name for name in (*registry.BUILT_IN, "dde") if name not in ("cafeboost", "replay"))
     for path in (SOURCE / "engine").glob("*.py"):
         assert not re.search(rf"\b({names})\b|[\"'](cafeboost|replay)\b", files[path], re.IGNORECASE), path
+
+
+def test_a_few_rows_are_extracted_alone_to_the_same_features(tmp_path):
+    progress, recipe = Recorder(), Recipe("icarl", epochs=0, memory_per_class=4, readouts=["nme"])
+    alone = trained(tmp_path / "alone", recipe, TASKS[:1], progress=progress)
+    assert progress.passes == len(TASKS[0]) + len(alone._model.memory)  # all plain, and only the exemplars mirrored
+    shared = trained(
+        tmp_path / "shared", Recipe("icarl", epochs=0, memory_per_class=4, readouts=["ame", "nme"]), TASKS[:1]
+    )
+    assert differences(alone, shared) == [
+        "ame/means",
+        *(f"confidence/ame.{key}" for key in ("outcomes", "scale", "typical")),
+    ]

@@ -5,6 +5,7 @@ import json
 import shutil
 import statistics
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from support import CPU, Recorder, tiny, toy_dataset
@@ -39,6 +40,10 @@ def groups_in(*paths):
     return grouped(find_records(paths, Recorder()), Recorder())
 
 
+def rows_of(table):
+    return [dict(zip((column.heading for column in table.columns), row, strict=True)) for row in table.rows]
+
+
 def average(folder):
     return json.loads((folder / "result.json").read_bytes())["readouts"]["cnn"]["average_incremental_accuracy"]
 
@@ -46,14 +51,16 @@ def average(folder):
 def test_only_like_runs_are_averaged_and_only_shared_orders_are_paired(runs):
     two_steps, four_steps = groups_in(runs, runs / "0")
     assert [len(each.runs) for each in four_steps.variants] == [1]
-    rows = {(row[0].split()[0], row[2]): row for row in summary(two_steps).rows}
+    rows = {(row["method"].split()[0], row["runs"]): row for row in rows_of(summary(two_steps))}
     assert set(rows) == {("lucir", 3), ("lucir", 1), ("lucir+mer", 3)}
-    assert "memory_per_class=2" in rows["lucir", 1][0]
+    host, smaller, added = rows["lucir", 3], rows["lucir", 1], rows["lucir+mer", 3]
+    assert "memory_per_class=2" in smaller["method"]
     own = [average(runs / str(place)) for place in range(6)]
-    assert rows["lucir", 3][3] == (statistics.fmean(own[:3]), statistics.stdev(own[:3]), 3)
-    assert rows["lucir+mer", 3][6:9] == [Spread.of([own[3] - own[1], own[4] - own[2]]), 2, rows["lucir", 3][0]]
-    over_other = {row[0]: row[7] for row in summary(two_steps, rows["lucir", 1][0]).rows}
-    assert (over_other[rows["lucir", 3][0]], over_other[rows["lucir+mer", 3][0]]) == (1, None)
+    assert host["average"] == (statistics.fmean(own[:3]), statistics.stdev(own[:3]), 3)
+    assert added["gain"] == Spread.of([own[3] - own[1], own[4] - own[2]])
+    assert (added["pairs"], added["gain over"]) == (2, host["method"])
+    pairs = {row["method"]: row["pairs"] for row in rows_of(summary(two_steps, smaller["method"]))}
+    assert (pairs[host["method"]], pairs[added["method"]]) == (1, None)
 
 
 def edited(runs, tmp_path, edit):
@@ -67,6 +74,21 @@ def test_validation_is_another_protocol_and_other_images_are_refused(runs, tmp_p
     assert len(groups_in(runs / "0", edited(runs, tmp_path, lambda it: it["data"].update(scored_on="validation")))) == 2
     with pytest.raises(InputError, match="different images"):
         groups_in(runs / "0", edited(runs, tmp_path, lambda it: it["data"].update(digest="other")))
+
+
+def test_other_images_are_noticed_under_another_class_order_too(runs, tmp_path):
+    toy, names = toy_dataset(), tuple(sorted(find_records([runs / "0"], Recorder())[0].classes))
+    data = Dataset(NAME, replace(toy.train, names=names, pixels=255 - toy.train.pixels), replace(toy.test, names=names))
+    run(tiny("ncm", epochs=1), {"order": 2, "steps": 2}, data=data, out=tmp_path / "other", compute=CPU)
+    with pytest.raises(InputError, match="different images"):
+        groups_in(runs / "0", tmp_path / "other")
+
+
+def test_a_gain_is_over_the_host_with_the_same_settings_even_if_another_is_better():
+    (group,) = groups_in(Path(__file__).parent.parent / "results" / "turbo-trials")
+    assert "layers" in group.variants[0].label
+    hosts = {row["gain over"] for row in rows_of(summary(group)) if row["method"].startswith("rda+cafeboost")}
+    assert hosts == {'rda readouts=["rda", "lda", "ranpac"]'}
 
 
 def test_a_result_cannot_make_a_method_file_run(runs, tmp_path, call):

@@ -48,6 +48,19 @@ def planned(path, results=None):
     return Sweep(read_grid(path, {}), load_dataset, Path("runs"), results, Recorder())
 
 
+@pytest.mark.parametrize(
+    ("axis", "key", "value"),
+    [
+        ("memory_per_class = [5, 10]", "memory_total", 2000),
+        ("increments = [{ lr = 0.1, epochs = 1 }, { lr = 0.2, epochs = 3 }]", "increments.lr", 0.5),
+    ],
+)
+def test_an_entry_wins_over_an_axis_of_another_name(axis, key, value, grid):
+    for job in read_grid(grid(f"grid.{axis}\n[[runs]]\n{key} = {value}"), {}):
+        assert job.settings[key] == value
+        assert f"{key}={value}" in job.title
+
+
 def test_runs_are_crossed_with_the_grid_and_their_own_values_win(grid):
     path = grid(
         '[grid]\nseed = [0, 1]\nprotocol.order = [1, 2]\n[[runs]]\nmethod = "icarl"\nseed = 7\n'

@@ -25,7 +25,7 @@ def quick(method="rda", **settings):
     return tiny(method, "turbo-quick", **settings)
 
 
-@pytest.mark.parametrize(("count", "side"), [(11, 16), (3, 7), (130, 4), (1, 5)])
+@pytest.mark.parametrize(("count", "side"), [(11, 16), (12, 7), (130, 4), (1, 32)])
 @pytest.mark.parametrize("trains", [True, False])
 def test_winograd_gives_the_ordinary_convolution_and_its_gradients(count, side, trains, monkeypatch):
     torch.manual_seed(0)
@@ -38,9 +38,9 @@ def test_winograd_gives_the_ordinary_convolution_and_its_gradients(count, side, 
         assert (ours - theirs).norm() < 1e-5 * theirs.norm()
 
 
-@pytest.mark.parametrize(("channels", "shape"), [(8, (8, 8)), (40, (8, 12)), (40, (2, 2)), (40, (40, 40))])
+@pytest.mark.parametrize(("channels", "shape"), [(8, (8, 8)), (40, (8, 12)), (40, (2, 2)), (40, (40, 40)), (40, (4, 4))])
 def test_other_shapes_get_the_ordinary_kernel(channels, shape):
-    layer, x = WinogradConv(channels, 8), torch.randn(2, channels, *shape)
+    layer, x = WinogradConv(channels, 8), torch.randn(16, channels, *shape)
     assert layer(x).equal(torch.nn.functional.conv2d(x, layer.weight, padding=1))
 
 

@@ -18,7 +18,8 @@ class Training:
     lr: float  # falls linearly to 0. It is large because the loss is a mean over 100 outputs.
 
 
-BASE_PHASE, INCREMENTS = Training(4, 6.0), Training(2, 1.0)
+BASE_PHASE, INCREMENTS = Training(6, 6.0), Training(3, 1.0)
+TRAINING_IMAGES, TEST_IMAGES = 100, 40  # of each class
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ DEFINED: list[type["Method"]] = []
 
 class Method(Settings):
     name: ClassVar[str]
+    needs_new_classes: ClassVar[str] = ""  # what it leaves out of a phase that brings none
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -123,6 +123,7 @@ def _result(path: Path, recipe: Recipe, scenario: Scenario, data: str, state: di
         data={
             "name": data,
             "digest": state["data"],
+            "unordered_digest": scenario.unordered_digest,
             "training_images": len(scenario.train),
             "scored_images": len(scenario.test),
             "scored_on": "validation" if state["protocol"]["validation"] else "test",

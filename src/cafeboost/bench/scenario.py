@@ -48,6 +48,20 @@ class Scenario:
         tasks = [] if self.by_class else [self.train_counts, self.test_counts]
         return digest_json([self.train.names, digest_tensors(tensors), *tasks])[:16]
 
+    @cached_property
+    def unordered_digest(self) -> str:
+        """The same for every class order."""
+        if not self.by_class:
+            return self.digest
+        tensors = {
+            repr((split, name)): contents
+            for split, images in enumerate((self.train, self.test))
+            for name, contents in zip(
+                images.names, pictures.contents(images.pixels).split(images.counts()), strict=True
+            )
+        }
+        return digest_tensors(tensors)[:16]
+
     def _phases(self, images: Images, counts: list[int], first: int, stop: int) -> Images:
         rows = slice(sum(counts[:first]), sum(counts[:stop]))
         return Images(images.pixels[rows], images.labels[rows], images.names[: sum(self.sizes[:stop])])

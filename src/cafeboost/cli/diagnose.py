@@ -112,8 +112,9 @@ def _print_attention(attention: "Attention") -> None:
             f"Its own class's row, if it has one, gets {percent(attention.on_own_class)} (an even share is {even})."
         )
     print_line(f"What images read differently makes {percent(attention.share_of_variance)} of the features' variance.")
-    accuracies = percent(attention.accuracy), percent(attention.accuracy_reading_the_mean)
-    print_line("The head's accuracy is {}, and {} if every image reads the mean.".format(*accuracies))
+    if attention.accuracy is not None:
+        own, blind = percent(attention.accuracy), percent(attention.accuracy_reading_the_mean)
+        print_line(f"The head's accuracy is {own}, and {blind} if every image reads the mean.")
     favourites = (", ".join(f"{name} {percent(share)}" for name, share in top) for top in attention.favourites)
     print_table(("task>", "rows read most"), enumerate(favourites))
 

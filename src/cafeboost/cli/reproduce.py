@@ -33,7 +33,7 @@ def reproduce(
 ) -> None:
     """Run a paper's table, and print its figures beside ours. The same command resumes."""
     from cafeboost.cli.display import Lines
-    from cafeboost.study.papers import paper_table, published
+    from cafeboost.study.papers import claimed, paper_table, published
     from cafeboost.study.records import find_records
 
     compute, sources, notes = {"compute.device": device} if device else {}, _sources(data or []), Lines()
@@ -42,7 +42,10 @@ def reproduce(
     names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
     tables = [paper_table(name, preset, orders, compute) for name in names]
     planned = _perform(tables[0], sources, out, results) if table and not dry_run else None
-    records = find_records([path for path in (results, out) if path and path.exists()], notes)
+    if planned:
+        records = [claimed(entry.record, entry.job) for entry in planned.entries if entry.record]
+    else:
+        records = find_records([path for path in (results, out) if path and path.exists()], notes)
     for each in tables:
         _print(each, preset, records)
     if planned:

@@ -60,6 +60,7 @@ class BiC(Base):
     """Corrects the new classes' logits on a balanced, held-out split."""
 
     name = "bic"
+    needs_new_classes = "the bias correction"
 
     temperature: PositiveFloat = 2.0
     """Softens both softmaxes of the distillation loss."""

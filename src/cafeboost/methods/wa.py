@@ -27,6 +27,7 @@ class WA(Base):
     """Rescales the new classes' weights to the old ones' mean length."""
 
     name = "wa"
+    needs_new_classes = "the aligning of weights"
 
     temperature: PositiveFloat = 2.0
     """Softens both softmaxes of the distillation loss."""

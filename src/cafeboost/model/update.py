@@ -44,6 +44,8 @@ class Update:
         earlier = [phase["new"] for phase in before.phases] if before else []
         *_, task = recipe.tasks([*earlier, len(self._classes) - sum(earlier)])
         self._plan = recipe.plan(task)
+        for method in (each for each in recipe.methods if each.needs_new_classes and not task.new):
+            progress.note(f"there is no new class, so {method.name} leaves out {method.needs_new_classes}")
         if before:
             # A copy is trained, so that the model before stays as it is. A frozen backbone can be shared.
             shared = {id(before.net.backbone): before.net.backbone} if recipe.base.frozen else {}
@@ -106,7 +108,8 @@ class Update:
 
     def _fitted_readouts(self) -> dict[str, Readout]:
         recipe, readouts = self._recipe, {}
-        for name in recipe.readouts:
+        # Those that read only the exemplars come last, when their features may already be known.
+        for name in sorted(recipe.readouts, key=lambda name: registry.READOUTS[name].needs_exemplars):
             # Statistics hold only for as long as the net that they were taken from.
             if self._before and recipe.base.frozen and isinstance(self._before.readouts[name], ClosedForm):
                 readouts[name] = copy.deepcopy(self._before.readouts[name])
@@ -115,7 +118,7 @@ class Update:
                 readouts[name].fit(self.work)
         if closed := [each for each in readouts.values() if isinstance(each, ClosedForm)]:
             fit_together(closed, self.work)
-        return {name: each.to(self.work.runtime.device) for name, each in readouts.items()}
+        return {name: readouts[name].to(self.work.runtime.device) for name in recipe.readouts}
 
     def _confidences(self, readouts: dict[str, Readout]) -> dict[str, Confidence]:
         work, held, known = self.work, self._held_out, known_labels(self._classes)

@@ -8,6 +8,7 @@ from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from cafeboost.net.backbone import Backbone, Trunk
+from cafeboost.net.winograd import WinogradConv
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,11 @@ DESIGNS = {
 class ConvNorm(nn.Module):
     def __init__(self, inputs: int, outputs: int, kernel: int, stride: int = 1, scale: float = 1.0) -> None:
         super().__init__()
-        self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
+        self.conv: nn.Conv2d
+        if (kernel, stride) == (3, 1):
+            self.conv = WinogradConv(inputs, outputs)
+        else:
+            self.conv = nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=False)
         norm = nn.BatchNorm2d(outputs)
         nn.init.kaiming_normal_(self.conv.weight, mode="fan_out", nonlinearity="relu")
         nn.init.constant_(norm.weight, scale)

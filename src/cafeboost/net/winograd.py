@@ -15,7 +15,7 @@ _POINTS = (0.0, 2 / 3, -2 / 3, 1.5, -1.5)
 _TILE, _SPAN = 4, 6
 _TILES_AT_ONCE = 128  # so that a piece stays in the cache through all its steps
 # Outside these, the transforms cost more than they save.
-_FEWEST_CHANNELS, _LONGEST_SIDE = 40, 32
+_FEWEST_CHANNELS, _FEWEST_PIXELS, _LONGEST_SIDE = 40, 512, 32
 
 
 class Transforms(NamedTuple):
@@ -40,9 +40,10 @@ class WinogradConv(nn.Conv2d):
 
 
 def _pays(x: Tensor) -> bool:
-    _, channels, height, width = x.shape
+    count, channels, height, width = x.shape
     plain = x.device.type == "cpu" and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and channels >= _FEWEST_CHANNELS and _TILE <= height == width <= _LONGEST_SIDE
+    large = channels >= _FEWEST_CHANNELS and count * height * width >= _FEWEST_PIXELS
+    return plain and large and _TILE <= height == width <= _LONGEST_SIDE
 
 
 class _Convolve(torch.autograd.Function):

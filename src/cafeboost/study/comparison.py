@@ -65,7 +65,7 @@ class Group:
     variants: list[Variant]
 
     def host_of(self, variant: Variant) -> Variant | None:
-        """Its base method alone, with the same preset, network, memory and epochs."""
+        """Its base method alone, with the same preset, network, memory and epochs, and some run to pair with."""
         base, _, add_ons = variant.settings["method"].partition("+")
         hosts = [
             other
@@ -73,9 +73,21 @@ class Group:
             if add_ons
             and other.settings["method"] == base
             and all(other.settings.get(key) == variant.settings.get(key) for key in _SHARED_WITH_HOST)
+            and variant.differences(other)
         ]
-        # Among tuning trials, the best: a gain over a weaker trial of the host would flatter.
-        return hosts[0] if hosts else None
+        # The one that departs from the preset in the same way. Failing that the best, so that no gain flatters.
+        alike = (host for host in hosts if _departures(host, host) == _departures(variant, host))
+        return next(alike, hosts[0] if hosts else None)
+
+
+def _departures(variant: Variant, host: Variant) -> Flat:
+    """From its preset, in the settings that the host has too."""
+    own, usual = variant.settings, _preset_settings(variant.settings)
+    return {
+        key: own[key]
+        for key in own
+        if key in host.settings and key != "readouts" and usual.get(key, own[key]) != own[key]
+    }
 
 
 def grouped(records: Sequence[Record], progress: Progress) -> list[Group]:
@@ -90,9 +102,13 @@ def grouped(records: Sequence[Record], progress: Progress) -> list[Group]:
 def _group(records: list[Record], progress: Progress) -> Group:
     by_recipe: dict[str, dict[Replicate, Record]] = defaultdict(dict)
     by_order: dict[tuple[str, ...], Record] = {}
+    known = next((each for each in records if each.data.unordered_digest), records[0])
     for record in records:
-        if (other := by_order.setdefault(record.classes, record)).data.digest != record.data.digest:
-            raise InputError(f"{other.path} and {record.path} ran on different images of one name; report them apart")
+        other = by_order.setdefault(record.classes, record)
+        unlike = record.data.unordered_digest not in (None, known.data.unordered_digest)
+        if unlike or other.data.digest != record.data.digest:
+            paths = f"{(known if unlike else other).path} and {record.path}"
+            raise InputError(f"{paths} ran on different images of one name; report them apart")
         runs = by_recipe[repr(sorted(_variant_settings(record).items()))]
         kept = runs.setdefault((record.classes, record.settings.get("seed")), record)
         if kept.readouts != record.readouts:

@@ -22,8 +22,8 @@ class Attention:
     on_own_class: float | None  # percent of the attention, for images whose class has a row
     favourites: list[list[tuple[str, float]]]  # for each task's images: the rows read most, with their percentages
     share_of_variance: float  # percent of the module's output that is lost when every image reads the mean
-    accuracy: float  # of the head
-    accuracy_reading_the_mean: float
+    accuracy: float | None  # of the head, unless the method trains none for later classes
+    accuracy_reading_the_mean: float | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Probe:
     """The last model on all test images. The backbone runs once."""
 
     def __init__(self, model: Model, scenario: Scenario, progress: Progress) -> None:
-        self._net, self._scenario = model.net, scenario
+        self._net, self._recipe, self._scenario = model.net, model.recipe, scenario
         self._extractor = Extractor(model.net, model.recipe.general.augment, model.runtime, progress)
         self._trunk = self._extractor.trunk(
             pictures.loaded(fitted_pixels(scenario.test.pixels, model.framing, model.recipe))
@@ -58,19 +58,21 @@ class Probe:
         mean = weights.mean(0) @ module.dictionary
         with module.w2.register_forward_pre_hook(lambda _, inputs: mean.expand_as(inputs[0])):
             blind = self._extractor.finish(self._trunk)
-        listed, names = self._labels < rows, self._scenario.test.names
+        of_classes = not any(getattr(each, "control", None) == "random-dictionary" for each in self._recipe.methods)
+        names = self._scenario.test.names if of_classes else [f"row {row}" for row in range(rows)]
+        listed = (self._labels < rows) & of_classes
+        own = weights[listed].gather(1, self._labels[listed, None])
         by_task = (part.mean(0).topk(min(3, rows)) for part in weights.split(self._scenario.test_counts))
+        lost = (self._out.features - blind.features).var(0).sum() / self._out.features.var(0).sum()
+        has_head = not self._recipe.base.frozen
         return Attention(
             rows=rows,
             rows_read=float(torch.special.entr(weights).sum(1).exp().mean()),
-            on_own_class=100 * float(weights[listed].gather(1, self._labels[listed, None]).mean())
-            if listed.any()
-            else None,
+            on_own_class=100 * float(own.mean()) if len(own) else None,
             favourites=[[(names[row], 100 * float(share)) for share, row in zip(*top, strict=True)] for top in by_task],
-            share_of_variance=100
-            * float((self._out.features - blind.features).var(0).sum() / self._out.features.var(0).sum()),
-            accuracy=_percent(self._out.logits.argmax(1) == self._labels),
-            accuracy_reading_the_mean=_percent(blind.logits.argmax(1) == self._labels),
+            share_of_variance=100 * float(lost),
+            accuracy=_percent(self._out.logits.argmax(1) == self._labels) if has_head else None,
+            accuracy_reading_the_mean=_percent(blind.logits.argmax(1) == self._labels) if has_head else None,
         )
 
     def removal(self) -> Removal | None:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 
@@ -16,27 +17,30 @@ from cafeboost.study.job import Job
 _TIMED_BATCHES = 5
 
 
-class Estimator:
-    """Asked about runs in their order, it counts a base phase only for the first that has it."""
+class Estimate(NamedTuple):
+    seconds: float
+    base_phase: str | None = None  # the same for runs that will share it
+    base_seconds: float = 0.0  # what a run saves that finds it cached
 
+
+class Estimator:
     def __init__(self) -> None:
         self._paces: dict[str, float] = {}
-        self.base_phases: set[str] = set()
 
-    def seconds(self, job: Job, scenario: Scenario) -> float:
+    def __call__(self, job: Job, scenario: Scenario) -> Estimate:
         recipe, general = job.recipe, job.recipe.general
         passes, stage = sum(planned_work(recipe, scenario)), recipe.plan(next(recipe.tasks(scenario.sizes))).stages[0]
         network = repr((general.backbone, general.image_size, general.augment.crop, scenario.train.shape, job.compute))
         if network not in self._paces:
             self._paces[network] = _seconds_per_pass(job, scenario)
-        if stage.schedule.epochs and job.compute.cache:
-            # Good enough for an estimate. The cache itself goes by a digest of everything.
-            images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)
-            start = repr((network, images, recipe.base.head(1), replace(stage, without=frozenset())))
-            if start in self.base_phases:
-                passes -= scenario.train_counts[0] * stage.schedule.epochs * passes_per_image(stage, False)
-            self.base_phases.add(start)
-        return passes * self._paces[network]
+        pace = self._paces[network]
+        if not (stage.schedule.epochs and job.compute.cache):
+            return Estimate(pace * passes)
+        # Good enough for an estimate. The cache itself goes by a digest of everything.
+        images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)
+        start = repr((network, images, recipe.base.head(1), replace(stage, without=frozenset())))
+        shared = scenario.train_counts[0] * stage.schedule.epochs * passes_per_image(stage, False)
+        return Estimate(pace * passes, start, pace * shared)
 
 
 @torch.no_grad()

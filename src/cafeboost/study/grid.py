@@ -2,12 +2,13 @@
 
 import json
 import math
+from functools import reduce
 from itertools import product
 from pathlib import Path
 from typing import Any
 
 from cafeboost.errors import InputError
-from cafeboost.recipe import overlay
+from cafeboost.recipe import expand_shorthand, overlay
 from cafeboost.settings import Flat, flatten, read_config
 from cafeboost.study.job import Job
 
@@ -26,15 +27,17 @@ def read_grid(path: Path, flags: Flat) -> list[Job]:
         raise InputError(f"{path}: `runs` should be one or more tables, each headed [[runs]]")
     shared, shared_axes = _divided(shared, path)
     for own, own_axes in (_divided(flatten(each), path) for each in runs):
-        axes = {key: values for key, values in shared_axes.items() if key not in own} | own_axes
-        axes = {key: values for key, values in axes.items() if key not in flags}
-        if len(jobs) + math.prod(map(len, axes.values())) > _MOST_RUNS:
+        outer = {key: values for key, values in shared_axes.items() if key not in own | own_axes | flags}
+        inner = {key: values for key, values in own_axes.items() if key not in flags}
+        if len(jobs) + math.prod(map(len, (outer | inner).values())) > _MOST_RUNS:
             raise InputError(f"{path} describes more than {_MOST_RUNS:,} runs")
-        for values in product(*axes.values()):
-            point = flatten(dict(zip(axes, values, strict=True)))
-            title = describe({key: flags.get(key, value) for key, value in (own | point).items()})
+        for shared_point, own_point in product(_points(outer), _points(inner)):
+            values = reduce(overlay, (shared, shared_point, own, own_point, flags))
+            title = describe(
+                {key: values[key] for key in expand_shorthand(own | shared_point | own_point) if key in values}
+            )
             try:
-                jobs.append(Job.parse(overlay(overlay(overlay(shared, own), point), flags), title))
+                jobs.append(Job.parse(values, title))
             except InputError as error:
                 raise InputError(f"{path}{f', {title}' * bool(title)}: {error}{_hint(shared | own)}") from None
     return jobs
@@ -48,6 +51,10 @@ def describe(settings: Flat) -> str:
 
 def _typed(value: Any) -> str:
     return "none" if value is None else value if isinstance(value, str) else json.dumps(value, default=str)
+
+
+def _points(axes: Axes) -> list[Flat]:
+    return [flatten(dict(zip(axes, values, strict=True))) for values in product(*axes.values())]
 
 
 def _divided(values: Flat, path: Path) -> tuple[Flat, Axes]:

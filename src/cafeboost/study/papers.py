@@ -120,6 +120,11 @@ def paper_table(name: str, scale: str, orders: Sequence[int] = (), compute: Flat
     return PaperTable(name, table["title"], source, table.get("note", ""), table.get("picture"), tuple(cells))
 
 
+def claimed(record: Record, job: Job) -> Record:
+    """A sweep has found that it ran on this job's very images, whatever they were called then."""
+    return record.model_copy(update={"data": record.data.model_copy(update={"name": job.data})})
+
+
 def named(dataset: Dataset, name: str) -> Dataset:
     """Under the name by which its results are found again, if it can be that data set."""
     known, found = published()["data"][name], {"classes": len(dataset.train.names), "images": len(dataset.train)}
@@ -147,5 +152,5 @@ def _record_of(job: Job, records: Sequence[Record]) -> Record | None:
 def _ran_on(record: Record, name: str) -> bool:
     """By size and name, so that no data need be read. A run on `cifar-100-python` or `cifar100.npz` counts."""
     known, found = published()["data"][name], {"classes": len(record.classes), "images": record.data.training_images}
-    own, wanted = (re.sub(r"[\W_]", "", each.lower()) for each in (record.data.name, name))
-    return own.startswith(wanted) and all(known.get(kind, count) == count for kind, count in found.items())
+    own, wanted = (re.sub(r"[\W_]|(npz|python|binary)$", "", each.lower()) for each in (record.data.name, name))
+    return own == wanted and all(known.get(kind, count) == count for kind, count in found.items())

@@ -33,6 +33,7 @@ class Data(_Lenient):
     training_images: int
     scored_images: int
     scored_on: str
+    unordered_digest: str | None = None
 
 
 class Environment(_Lenient):

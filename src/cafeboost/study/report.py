@@ -22,12 +22,12 @@ from cafeboost.study.tabular import Column, Table, Value, as_csv, as_latex, as_m
 
 _COLUMNS = (
     Column("method", figures=False),
-    Column("read-out", figures=False),
-    Column("runs"),
     Column("average"),
+    Column("gain", signed=True),
     Column("last"),
     Column("forgetting"),
-    Column("gain", signed=True),
+    Column("read-out", figures=False),
+    Column("runs"),
     Column("pairs"),
     Column("gain over", figures=False),
     Column("minutes"),
@@ -67,19 +67,20 @@ def summary(group: Group, baseline: str | None = None) -> Table:
     for variant in group.variants:
         named = (other for other in group.variants if other.label == baseline and other is not variant)
         host, runs = group.host_of(variant) if baseline is None else next(named, None), variant.runs.values()
+        conditions = {(run.base_phase_cached, run.environment.text()) for run in runs}
         differences = variant.differences(host) if host else []
         rows.append(
             [
                 variant.label,
-                variant.first.headline + " (oracle)" * (variant.first.headline == "ame"),
-                len(runs),
                 variant.spread(lambda run: run.metrics.average_incremental_accuracy),
+                Spread.of(differences),
                 variant.spread(lambda run: run.metrics.accuracy[-1]),
                 variant.spread(lambda run: run.metrics.average_forgetting),
-                Spread.of(differences),
+                variant.first.headline + " (oracle)" * (variant.first.headline == "ame"),
+                len(runs),
                 len(differences) or None,
                 host.label if host and differences else None,
-                variant.spread(lambda run: run.seconds / 60),
+                variant.spread(lambda run: run.seconds / 60) if len(conditions) == 1 else None,
                 sum(run.base_phase_cached for run in runs),
                 variant.spread(lambda run: run.environment.peak_memory_mb and run.environment.peak_memory_mb / 1000),
                 ", ".join(sorted({run.environment.text() for run in runs})),

@@ -14,7 +14,7 @@ from cafeboost.data.images import Dataset
 from cafeboost.errors import BusyError, CafeboostError, InputError
 from cafeboost.files import write_atomically
 from cafeboost.progress import Progress
-from cafeboost.study.estimate import Estimator
+from cafeboost.study.estimate import Estimate, Estimator
 from cafeboost.study.job import Job
 from cafeboost.study.records import RESULT, Record, find_records
 
@@ -46,22 +46,22 @@ class Sweep:
         self._load, self._results = lru_cache(1)(load), results
         self._scenario = lru_cache(1)(self._cut)
         kept = find_records([results], progress) if results and results.exists() else []
-        estimator, planned = Estimator(), dict[int, Entry]()
-        folders: set[Path] = set()
+        estimator, planned = Estimator(), dict[Path, tuple[int, Entry, Estimate]]()
         # A scenario is a copy of the data, so those that share one are planned together.
         for place, job in sorted(enumerate(jobs), key=lambda pair: repr((pair[1].data, pair[1].protocol))):
             try:
                 entry = self._planned(job, out, kept)
-                if entry.folder in folders:
-                    progress.note(f"{job.title} repeats an earlier run")
-                    continue
-                folders.add(entry.folder)
-                seconds = 0.0 if entry.record else estimator.seconds(job, self._scenario(job.data, job.protocol))
+                estimate = Estimate(0.0) if entry.record else estimator(job, self._scenario(job.data, job.protocol))
             except InputError as error:
                 raise InputError(f"{job.title}: {error}") from None
-            planned[place] = replace(entry, seconds=seconds)
+            if planned.setdefault(entry.folder, (place, entry, estimate))[0] != place:
+                progress.note(f"{job.title} repeats an earlier run")
         self._scenario.cache_clear()
-        self.entries, self.base_phases = [planned[place] for place in sorted(planned)], len(estimator.base_phases)
+        self.entries, trained = list[Entry](), set[str | None]()
+        for _, entry, (seconds, base_phase, saved) in sorted(planned.values()):
+            self.entries.append(replace(entry, seconds=seconds - saved * (base_phase in trained)))
+            trained.add(base_phase)
+        self.base_phases = len(trained - {None})
 
     def perform(self, starting: Callable[[int, Entry], Progress]) -> Iterator[Entry]:
         """Yields each entry as it has ended. `starting` hears of each run that begins, and gives its display."""

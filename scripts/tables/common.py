@@ -1,0 +1,43 @@
+"""Reading result files, and writing a Markdown table."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from cafeboost.study import papers
+
+ROOT = Path(__file__).parent.parent.parent
+RESULTS = ROOT / "results"
+
+Result = dict[str, Any]
+
+
+def load(path: str) -> Result:
+    return json.loads((RESULTS / path).read_text(encoding="utf-8"))
+
+
+def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    lines = [header, ["---"] + ["--:"] * (len(header) - 1), *rows]
+    return "\n".join(
+        "| " + " | ".join(f"{x:.2f}" if isinstance(x, float) else str(x) for x in line) + " |" for line in lines
+    )
+
+
+def average(result: Result, readout: str | None = None) -> float | str:
+    metrics = result["readouts"].get(readout or result["headline"])
+    return metrics["average_incremental_accuracy"] if metrics else "–"  # noqa: RUF001
+
+
+def headline(result: Result) -> list[Any]:
+    metrics = result["readouts"][result["headline"]]
+    return [result["headline"], average(result), metrics["accuracy"][-1], metrics["average_forgetting"]]
+
+
+def published_row(table: str, method: str) -> list[float]:
+    rows = papers.published()["tables"][table]["rows"]
+    return next(row["values"] for row in rows if row["set"]["method"] == method)
+
+
+def with_range(figures: dict[str, float]) -> str:
+    return f"{figures['median']:.2f} ({figures['min']:.2f} to {figures['max']:.2f})"

@@ -1,0 +1,88 @@
+"""The turbo presets."""
+
+from collections import defaultdict
+
+from common import RESULTS, ROOT, Result, average, headline, load, markdown, published_row
+
+from cafeboost.net.speednet import WIDTHS
+from cafeboost.progress import Progress
+from cafeboost.study.comparison import Spread
+from cafeboost.study.grid import read_grid
+from cafeboost.study.job import Job
+from cafeboost.study.records import find_records
+
+
+def _sweep(name: str) -> dict[str, Result]:
+    """The result of each run of one of our sweeps, by its title."""
+    records = find_records([RESULTS / name], Progress())
+
+    def of(job: Job) -> Result:
+        (record,) = (each for each in records if (each.settings, each.protocol) == (job.settings, job.protocol))
+        return load(f"{name}/{record.path.name}")
+
+    return {job.title: of(job) for job in read_grid(ROOT / "sweeps" / f"{name}.toml", {})}
+
+
+def _turbo_runs() -> list[Result]:
+    """With `minutes`: a run that reused a base phase gets the time of the run that trained it."""
+    runs = list(_sweep("turbo").values())
+    for run in runs:
+        alike = (each for each in runs if (each["recipe"], each["classes"]) == (run["recipe"], run["classes"]))
+        trained = next(each for each in alike if not each["base_phase_cached"])
+        run["minutes"] = (trained["phase_seconds"][0] + sum(run["phase_seconds"][1:])) / 60
+    return runs
+
+
+def _statistics_mb(result: Result) -> int:
+    """The shared scatter's triangle and the class sums in float64, and each class's axes in float32."""
+    options, stages = result["recipe"]["rda"], WIDTHS[result["recipe"]["backbone"]].stages
+    width = stages[-1] + options["grid"] ** 2 * sum(stages[-layer] for layer in options["layers"])
+    classes = len(result["classes"])
+    return round((8 * (width * (width + 1) / 2 + classes * width) + 4 * classes * options["rank"] * width) / 1e6)
+
+
+def turbo() -> str:
+    groups, rows = defaultdict(list), []
+    for run in _turbo_runs():
+        groups[run["recipe"]["preset"], run["protocol"]["steps"]].append(run)
+    for (preset, steps), runs in groups.items():
+        figures = (Spread.of(headline(run)[place] for run in runs).text() for place in (1, 2))
+        timed = next(run for run in runs if run["environment"]["threads"] == 2)
+        peak = max(run["environment"]["peak_memory_mb"] for run in runs) / 1000
+        rows.append(
+            [f"`{preset}`", steps, len(runs), *figures, f"{timed['minutes']:.1f}", f"{peak:.1f}", _statistics_mb(timed)]
+        )
+    return markdown(["preset", "steps", "orders", "average", "last", "minutes", "peak GB", "statistics, MB"], rows)
+
+
+def turbo_orders() -> str:
+    rows = defaultdict(list)
+    for run in _turbo_runs():
+        if run["recipe"]["preset"] == "turbo":
+            key = run["protocol"]["order"], run["environment"]["threads"]
+            rows[key].append(f"{average(run):.2f} in {run['minutes']:.0f} min")
+    return markdown(["order", "cores", "5 steps", "10 steps", "25 steps"], [[*key, *rows[key]] for key in sorted(rows)])
+
+
+def turbo_published() -> str:
+    rows = [[f"`{name}`", *published_row("cafeboost-1", name)[:3]] for name in ("lucir", "lucir+cafeboost")]
+    return markdown(["published", "5 steps", "10 steps", "25 steps"], rows)
+
+
+def turbo_trials() -> str:
+    plain, deeper, faster, slower, head, corrected = _sweep("turbo-trials").values()
+    rows = [
+        ["`rda`, as in the presets", average(plain)],
+        [f"`rda` with `layers=[1, 2, 3]` ({_statistics_mb(deeper)} MB of statistics)", average(deeper)],
+        *([f"`{name}` on all three stages", average(plain, name)] for name in ("ranpac", "lda")),
+        *(
+            [f"`rda+cafeboost`, module rate {each['recipe']['cafeboost']['module']['lr']:g}", average(each)]
+            for each in (faster, slower)
+        ),
+        ["a linear head, trained on with 20 exemplars", average(head)],
+        ["the same with `mer`", average(corrected)],
+    ]
+    return markdown(["on the frozen network", "average"], rows)
+
+
+TABLES = (turbo, turbo_orders, turbo_published, turbo_trials)
