@@ -2,7 +2,7 @@ PYTHON ?= python3
 DATA ?= cifar100
 BIN := .venv/bin
 
-.PHONY: demo test bench bench-steps
+.PHONY: demo test bench bench-steps study
 
 demo: .venv/.installed
 	$(BIN)/cafeboost run
@@ -20,6 +20,14 @@ bench: .venv/.installed-bench
 bench-steps: .venv/.installed
 	$(BIN)/python benchmarks/engine.py --device cpu --rounds 9 --images 6400 --out results/benchmarks/engine-cpu.json
 	$(BIN)/python benchmarks/methods.py --device cpu --rounds 7 --out results/benchmarks/methods-cpu.json
+
+study: .venv/.installed
+	$(BIN)/cafeboost sweep sweeps/regimes.toml --data "$(DATA)" --results results/validation
+	$(BIN)/cafeboost sweep sweeps/choices.toml --data "$(DATA)" --results results/validation
+	$(BIN)/cafeboost sweep sweeps/claims.toml --data "$(DATA)" --results results/claims
+	for table in cafeboost-4 cafeboost-3 cafeboost-figure-7 dde-1 cafeboost-5 cafeboost-2; do \
+	  $(BIN)/cafeboost reproduce $$table --order 1 --data "$(DATA)" --results results/claims || exit; done
+	$(BIN)/python scripts/tables
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

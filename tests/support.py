@@ -1,12 +1,16 @@
 """Toy data, tiny recipes and ways to interrupt and compare training."""
 
+import os
+import socket
 import subprocess
 import sys
 
 import numpy as np
 import torch
+from PIL import Image
 
 from cafeboost import Learner, Recipe
+from cafeboost.data import pictures
 from cafeboost.data.images import Dataset, Images
 from cafeboost.engine.runtime import Compute
 from cafeboost.progress import Progress
@@ -43,6 +47,14 @@ def save_npz(dataset, path):
     return path
 
 
+def as_files(images, folder):
+    """As class folders of PNG files."""
+    for row, (pixels, label) in enumerate(zip(images.pixels.numpy(), images.labels.tolist(), strict=True)):
+        (folder / images.names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(folder / images.names[label] / f"{row:03}.png")
+    return folder
+
+
 def tiny(method, preset="cpu", **settings):
     """A recipe that trains in a fraction of a second."""
     schedule, parts, given = {"epochs": 2, "batch_size": 16}, method.split("+"), flatten(settings)
@@ -75,7 +87,7 @@ def state_of(learner):
     state = dict(model.net.state_dict())
     state |= {f"{name}/{key}": value for name, each in model.readouts.items() for key, value in each.state().items()}
     state |= {f"confidence/{k}": v for k, v in torch.nn.ModuleDict(model.confidences).state_dict().items()}
-    return state | {"memory.pixels": model.memory.pixels, "memory.labels": model.memory.labels}
+    return state | {"memory.pixels": pictures.contents(model.memory.pixels), "memory.labels": model.memory.labels}
 
 
 def differences(one, other):
@@ -136,6 +148,21 @@ def command(*arguments):
 
 def cli(*arguments, cwd=None):
     return subprocess.run(command(*arguments), capture_output=True, text=True, cwd=cwd, check=False)
+
+
+def free_port():
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        return listener.getsockname()[1]
+
+
+def torchrun(ranks, *arguments, nodes=1, node=0, port=None, environment=(), **options):
+    """Starts an agent with this many ranks, on the loopback interface."""
+    place = [f"--nproc-per-node={ranks}", f"--nnodes={nodes}", f"--node-rank={node}"]
+    meeting = ["--master-addr=127.0.0.1", f"--master-port={port or free_port()}"]
+    loopback = {"GLOO_SOCKET_IFNAME": socket.if_nameindex()[0][1]}
+    words = [sys.executable, "-m", "torch.distributed.run", *place, *meeting, *map(str, arguments)]
+    return subprocess.Popen(words, env=os.environ | loopback | dict(environment), text=True, **options)
 
 
 def labels(predictions):

@@ -2,7 +2,20 @@
 
 import pytest
 import torch
-from support import PROBE, UNCACHED, labels, tiny, toy_images, trained, trained_with_stops
+from support import (
+    PROBE,
+    TASKS,
+    UNCACHED,
+    as_files,
+    labels,
+    save_npz,
+    tiny,
+    torchrun,
+    toy_dataset,
+    toy_images,
+    trained,
+    trained_with_stops,
+)
 
 from cafeboost import Compute, Learner
 
@@ -56,7 +69,27 @@ def test_resuming_on_the_gpu(tmp_path):
 def test_compiled_in_bfloat16_learns_and_opens_on_the_cpu(tmp_path):
     tasks = [toy_images(range(4), 16), toy_images(range(4, 6), 16), toy_images(range(6, 8), 16)]
     learner = trained(tmp_path / "model", tiny("lucir+cafeboost", epochs=8), tasks, Compute(compile=True))
-    assert learner.runtime.cuda
+    assert learner._runtime.cuda
     truth = [PROBE.names[label] for label in PROBE.labels]
     for model in (learner, Learner.open(tmp_path / "model", compute=UNCACHED)):
         assert sum(map(str.__eq__, labels(model.predict(PROBE.pixels, "nme")), truth)) >= 0.9 * len(truth)
+
+
+@pytest.mark.usefixtures("without_tf32")
+@pytest.mark.parametrize(("files", "crop"), [(False, None), (True, None), (True, 10)])
+def test_streaming_to_the_gpu_trains_as_the_cpu_does(files, crop, tmp_path):
+    recipe = tiny("lucir+dce", image_size=12, augment={"crop": crop}, dce={"form": "exact"}, **GENTLE)
+    tasks = [as_files(each, tmp_path / str(at)) for at, each in enumerate(TASKS)] if files else TASKS
+    streaming = FLOAT32.model_copy(update={"resident_mb": 0, "workers": 2})
+    on_gpu = trained(tmp_path / "gpu", recipe, tasks, streaming)
+    assert gap(on_gpu, trained(tmp_path / "cpu", recipe, tasks, UNCACHED)) < 0.03
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
+def test_two_gpus_train_as_one_does(tmp_path):
+    data = save_npz(toy_dataset(), tmp_path / "toy.npz")
+    flags = ["run", "--data", data, "--backbone", "tiny", "--steps", 2, "--set", "compute.precision=float32"]
+    flags += ["--set", "compute.compile=true", "--set", "base_phase.batch_size=16"]
+    for ranks in (1, 2):
+        assert torchrun(ranks, "-m", "cafeboost", *flags, "--out", tmp_path / str(ranks)).wait(300) == 0
+    assert gap(*(Learner.open(tmp_path / ranks / "model", compute=UNCACHED) for ranks in "12")) < 0.03

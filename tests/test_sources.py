@@ -464,13 +464,12 @@ def test_grey_turned_and_transparent_images_among_colour(tmp_path):
 @pytest.mark.parametrize(
     ("image", "phrase"),
     [
-        (noise(5, 5, 3), "is 5x5 but the first is 4x6"),
         (png(COLOUR_TRAIN[0])[:12], "header is damaged"),
         (png(COLOUR_TRAIN[0])[:70], "cannot be read"),
         (b"some words", "is not one of PNG"),
         (None, "not stored"),
     ],
-    ids=["size", "header", "short", "text", "absent"],
+    ids=["header", "short", "text", "absent"],
 )
 def test_a_bad_image_is_named_by_its_row(tmp_path, image, phrase):
     assert_refused(write_shard(tmp_path / "a.parquet", [*COLOUR_TRAIN[:4], image]), "row 4", phrase)

@@ -38,7 +38,9 @@ def test_winograd_gives_the_ordinary_convolution_and_its_gradients(count, side, 
         assert (ours - theirs).norm() < 1e-5 * theirs.norm()
 
 
-@pytest.mark.parametrize(("channels", "shape"), [(8, (8, 8)), (40, (8, 12)), (40, (2, 2)), (40, (40, 40)), (40, (4, 4))])
+@pytest.mark.parametrize(
+    ("channels", "shape"), [(8, (8, 8)), (40, (8, 12)), (40, (2, 2)), (40, (40, 40)), (40, (4, 4))]
+)
 def test_other_shapes_get_the_ordinary_kernel(channels, shape):
     layer, x = WinogradConv(channels, 8), torch.randn(16, channels, *shape)
     assert layer(x).equal(torch.nn.functional.conv2d(x, layer.weight, padding=1))

@@ -1,17 +1,24 @@
-"""Writes the tables in the README and the docs from the files in results/. With --check, only compares."""
+"""Writes the tables and plots of the README and the docs from results/. With --check, only compares the tables."""
 
 import re
 import sys
 
 import causal
 import cifar
+import claims
+import compute
 import photos
+import regimes
 import speed
 import turbo
 from common import ROOT
 
+from cafeboost.study.charts import encoded
+
 PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-TABLES = {table.__name__: table for topic in (causal, cifar, photos, speed, turbo) for table in topic.TABLES}
+TOPICS = (causal, cifar, claims, photos, regimes, speed, turbo)
+TABLES = {table.__name__: table for topic in TOPICS for table in topic.TABLES}
+PLOTS = (*compute.PLOTS, *regimes.PLOTS)
 
 
 def main() -> None:
@@ -27,6 +34,8 @@ def main() -> None:
             page.write_text(fresh, encoding="utf-8")
         elif fresh != text:
             sys.exit(f"{page.name} does not match results/; run scripts/tables")
+    for plot in () if "--check" in sys.argv else PLOTS:
+        (ROOT / "docs" / f"{plot.__name__.replace('_', '-')}.svg").write_bytes(encoded(plot(), "svg"))
 
 
 if __name__ == "__main__":

@@ -2,10 +2,15 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from cafeboost.progress import Progress
 from cafeboost.study import papers
+from cafeboost.study.grid import read_grid
+from cafeboost.study.job import Job
+from cafeboost.study.records import Record, find_records
 
 ROOT = Path(__file__).parent.parent.parent
 RESULTS = ROOT / "results"
@@ -15,6 +20,21 @@ Result = dict[str, Any]
 
 def load(path: str) -> Result:
     return json.loads((RESULTS / path).read_text(encoding="utf-8"))
+
+
+@cache
+def records_in(folder: str) -> list[Record]:
+    return find_records([RESULTS / folder], Progress()) if (RESULTS / folder).exists() else []
+
+
+def runs_of(sweep: str, folder: str) -> list[tuple[Job, Record | None]]:
+    """Each run of one of our sweeps, with its result if it has one."""
+
+    def result(job: Job) -> Record | None:
+        alike = (each for each in records_in(folder) if (each.settings, each.protocol) == (job.settings, job.protocol))
+        return next(alike, None)
+
+    return [(job, result(job)) for job in read_grid(ROOT / "sweeps" / f"{sweep}.toml", {})]
 
 
 def markdown(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

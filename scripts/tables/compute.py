@@ -1,24 +1,22 @@
-"""Draws docs/accuracy-against-compute.svg from results/ and the published tables.
+"""Accuracy against compute, for our presets and the published tables.
 
 Compute is the network's passes over a whole run, with a backward pass as two forward ones, times the operations of one
 pass with ordinary convolutions. A published point has the passes of our preset for that paper.
 """
 
 import statistics
-from pathlib import Path
 
 import torch
+from common import records_in
+from matplotlib.figure import Figure
 from torch.utils.flop_counter import FlopCounterMode
 
 from cafeboost import Images, Recipe, registry
 from cafeboost.bench.planning import planned_work
 from cafeboost.bench.scenario import Scenario
-from cafeboost.progress import Progress
 from cafeboost.study import charts
 from cafeboost.study.papers import paper_table
-from cafeboost.study.records import find_records
 
-ROOT = Path(__file__).parent.parent
 SIZES = [50, 10, 10, 10, 10, 10]
 # The label, where the runs are or which published cell it is, and the label's offset in points.
 MEASURED = [
@@ -50,17 +48,16 @@ def teraflops(recipe: Recipe) -> float:
     return sum(planned_work(recipe, scenario)) * counter.get_total_flops() / 1e12
 
 
-def main() -> None:
+def accuracy_against_compute() -> Figure:
     figure, (axes,) = charts.panels(size=(7.6, 4.2))
 
     def point(label: str, recipe: Recipe, accuracy: float, offset: tuple[int, int], **style: str) -> None:
         place, side = (teraflops(recipe), accuracy), ("center", "left", "right")[(offset[0] > 0) - (offset[0] < 0)]
         axes.plot(*place, "o", **style)
         axes.annotate(label, place, offset, textcoords="offset points", ha=side, color=style["color"], fontsize=9)
-        print(f"{label}: {place[0]:,.0f} TFLOP, {accuracy:.2f}%")
 
     for preset, folder, method, offset in MEASURED:
-        records = find_records([ROOT / "results" / folder], Progress())
+        records = records_in(folder)
         own = [each for each in records if each.phase_classes == SIZES and each.data.scored_on == "test"]
         recipe = Recipe(method, preset=preset)
         accuracies = [
@@ -77,8 +74,7 @@ def main() -> None:
     axes.set(xscale="log", xlim=(20, 5e5), xlabel="compute for the whole run (TFLOP)")
     axes.set(ylim=(52, 77), ylabel="average incremental accuracy (%)", title="CIFAR-100, 50 base classes and 5 steps")
     axes.legend(frameon=False, loc="lower right")
-    (ROOT / "docs" / "accuracy-against-compute.svg").write_bytes(charts.encoded(figure, "svg"))
+    return figure
 
 
-if __name__ == "__main__":
-    main()
+PLOTS = (accuracy_against_compute,)

@@ -2,25 +2,15 @@
 
 from collections import defaultdict
 
-from common import RESULTS, ROOT, Result, average, headline, load, markdown, published_row
+from common import Result, average, headline, load, markdown, published_row, runs_of
 
 from cafeboost.net.speednet import WIDTHS
-from cafeboost.progress import Progress
 from cafeboost.study.comparison import Spread
-from cafeboost.study.grid import read_grid
-from cafeboost.study.job import Job
-from cafeboost.study.records import find_records
 
 
 def _sweep(name: str) -> dict[str, Result]:
-    """The result of each run of one of our sweeps, by its title."""
-    records = find_records([RESULTS / name], Progress())
-
-    def of(job: Job) -> Result:
-        (record,) = (each for each in records if (each.settings, each.protocol) == (job.settings, job.protocol))
-        return load(f"{name}/{record.path.name}")
-
-    return {job.title: of(job) for job in read_grid(ROOT / "sweeps" / f"{name}.toml", {})}
+    """The result of each run of one of our sweeps, by its title. All must have run."""
+    return {job.title: load(f"{name}/{record.path.name}") for job, record in runs_of(name, name)}
 
 
 def _turbo_runs() -> list[Result]:

@@ -44,6 +44,10 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {hint}")
 
 
+def missing_extra(purpose: str, extra: str) -> InputError:
+    return InputError(f'{purpose} needs the {extra!r} extra; in cafeboost\'s folder, run: pip install ".[{extra}]"')
+
+
 def printable(text: str) -> str:
     """One line, with no control character that a terminal would obey."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -38,7 +39,7 @@ class Learner:
     def __init__(self, path: PathLike, recipe: Recipe, compute: Compute | None, history: int = HISTORY) -> None:
         self.path, self.recipe = Path(path), recipe
         self._runtime = Runtime(compute or Compute(cache=False))
-        self._archive, self._history = Archive(self.path), history
+        self._archive, self._history = Archive(self.path, self._runtime.team), history
         self._loaded: Model | None = None
         self._predictors: dict[str, Predictor] = {}
 
@@ -65,7 +66,7 @@ class Learner:
 
         With `lazy`, tensors are read when first needed, so a damaged model can still be rolled back.
         """
-        archive = Archive(Path(path))
+        archive = Archive(Path(path), Runtime(compute or Compute()).team)
         archive.read()
         for file in method_files:
             registry.load_method(Path(file))
@@ -190,7 +191,8 @@ class Learner:
 
     def export(self, path: PathLike, readout: str | None = None) -> None:
         """Write one ONNX file, after checking in onnxruntime that it scores as this model does."""
-        export(self._model, self._model.readout_named(readout), Path(path))
+        model = replace(self._model, runtime=Runtime(self._runtime.compute.model_copy(update={"distributed": False})))
+        self._runtime.team.told(lambda: export(model, model.readout_named(readout), Path(path)))
 
     @property
     def _model(self) -> Model:

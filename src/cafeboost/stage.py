@@ -13,7 +13,7 @@ from torch import Tensor
 from cafeboost.data.augment import Viewpoint
 from cafeboost.data.images import Images
 from cafeboost.errors import InputError, unknown
-from cafeboost.net.net import Net, Output
+from cafeboost.net.net import Net, Output, Source
 from cafeboost.progress import Progress
 from cafeboost.schedule import Schedule
 
@@ -75,6 +75,9 @@ class Phase(Protocol):
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         """The net's output as it is now: evaluation mode, no augmentation, the stage's necks and calibrators."""
+
+    def features(self, rows: Tensor | slice = slice(None), source: Source = "features") -> Tensor:
+        """`output(rows).read(source)`, in far less memory when there are many classes."""
 
     def views(self, rows: Tensor | slice | Images) -> list[Tensor]:
         """Features of the plain images and, if training mirrors images, of the mirrored ones."""

@@ -22,7 +22,7 @@ class FillDictionary:
     random: bool = False  # a control: random directions of the same lengths
 
     def __call__(self, phase: Phase) -> None:
-        means = class_means(phase.output().pooled, phase.labels, phase.task.classes)[phase.task.old :]
+        means = class_means(phase.features(source="pooled"), phase.labels, phase.task.classes)[phase.task.old :]
         if self.random:
             noise = torch.randn(means.shape, generator=phase.stream("dictionary")).to(means)
             means = F.normalize(noise) * means.norm(dim=1, keepdim=True)
@@ -38,5 +38,5 @@ class RefreshDictionary:
 
     def __call__(self, phase: Phase) -> None:
         dictionary = _dictionary(phase)
-        means = class_means(phase.output(phase.kept).read(self.source), phase.labels[phase.kept], phase.task.classes)
+        means = class_means(phase.features(phase.kept, self.source), phase.labels[phase.kept], phase.task.classes)
         dictionary.lerp_(means[: len(dictionary)], 1 - self.momentum)

@@ -47,7 +47,7 @@ class Herd:
         if share is None:
             phase.kept = phase.labels.argsort(stable=True)
         elif share:
-            features, kept = phase.output().features, []
+            features, kept = phase.features(), []
             for label in range(phase.task.classes):
                 rows = (phase.labels == label).nonzero()[:, 0]
                 has_new_images = len(rows) and rows[0] < phase.fresh

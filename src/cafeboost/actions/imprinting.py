@@ -21,7 +21,7 @@ class Imprint:
     def __call__(self, phase: Phase) -> None:
         *old, new = phase.net.head.weights
         length = torch.cat(old).norm(dim=-1).mean()
-        features = F.normalize(phase.output().features)
+        features = F.normalize(phase.features())
         for row in range(phase.task.new):
             new[row] = length * self.directions(features[phase.labels == phase.task.old + row], new[row].shape)
 

@@ -23,6 +23,7 @@ def describe(runtime: Runtime) -> dict[str, Any]:
         "device": torch.cuda.get_device_name(runtime.device) if runtime.cuda else runtime.device.type,
         "precision": runtime.precision,
         "threads": torch.get_num_threads(),
+        "ranks": runtime.team.size,
         "peak_memory_mb": peak_memory_mb(),
     }
 

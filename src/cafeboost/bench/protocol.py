@@ -10,11 +10,14 @@ from cafeboost.errors import InputError
 from cafeboost.settings import Flat, Settings
 
 _ORDER_SEED = 1993
+Subset = Literal["lucir", "cwd", "podnet"]
 
 
 class Protocol(Settings):
     scenario: Literal["class", "domain"] = "class"
     """Each phase brings new classes (`class`), or the same classes from a manifest's next task (`domain`)."""
+    subset: Subset | None = None
+    """ImageNet-Sub: take the 100 classes of `lucir` or of `podnet`, or with `cwd` LUCIR's in CwD's order."""
     base: PositiveInt | None = None
     """Classes in the base phase; by default half of them."""
     steps: NonNegativeInt = 5
@@ -28,7 +31,11 @@ class Protocol(Settings):
 
     def inactive(self) -> dict[str, str]:
         if self.scenario == "domain":
-            return dict.fromkeys(["base", "steps", "order", "class_order"], "the manifest's tasks are the phases")
+            return dict.fromkeys(
+                ["subset", "base", "steps", "order", "class_order"], "the manifest's tasks are the phases"
+            )
+        if self.subset == "cwd":
+            return dict.fromkeys(["order", "class_order"], "protocol.subset='cwd' has its own order")
         return {"order": "protocol.class_order takes its place"} if self.class_order else {}
 
     def to_json(self) -> Flat:

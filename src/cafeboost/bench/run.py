@@ -22,7 +22,8 @@ from cafeboost.learner import Learner
 from cafeboost.model.archive import Archive
 from cafeboost.progress import Progress
 from cafeboost.recipe import Recipe
-from cafeboost.store.folder import Folder
+from cafeboost.store.folder import Folder, digest_json
+from cafeboost.store.shared import folder_of
 
 RUNS = Path("runs")
 RECORD = "run"
@@ -51,7 +52,8 @@ def run(
     started = time.monotonic()
     scenario, name = _load("sample" if data is None else data, settled, progress)
     work, identity = planned_work(recipe, scenario), identity_of(recipe, settled, scenario)
-    folder = Folder(RUNS / folder_name(name, identity) if out is None else Path(out), (RECORD,))
+    runtime.team.agree(digest_json(identity), "settings or images")
+    folder = folder_of(runtime.team, RUNS / folder_name(name, identity) if out is None else Path(out), (RECORD,))
     if not (folder.has(RECORD) or folder.is_unused()):
         raise InputError(f"{folder.path} exists and is not a run's folder; choose another")
 
@@ -61,7 +63,7 @@ def run(
         if len(scored) == len(scenario.sizes):
             progress.note(f"{folder.path} already holds this run, finished")
         else:
-            learner = _open_learner(folder.path / "model", recipe, compute, len(scored))
+            learner = _open_learner(folder.path / "model", recipe, runtime, len(scored))
         for phase in range(len(scored), len(scenario.sizes)):
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
             if len(_phases(learner)) == phase:  # or else it was committed, but not yet scored
@@ -75,7 +77,7 @@ def run(
             accuracy = {readout: 100 * sum(each["correct"]) / len(tested) for readout, each in counts.items()}
             progress.phase_scored(phase, len(tested.names), accuracy)
         result = _result(folder.path, recipe, scenario, name, state)
-        result.save()
+        runtime.team.told(result.save)
     return result
 
 
@@ -98,10 +100,10 @@ def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
     return state
 
 
-def _open_learner(path: Path, recipe: Recipe, compute: Compute, phases_scored: int) -> Learner:
-    if not phases_scored and not Archive(path).exists():
-        return Learner(path, recipe, compute, history=0)
-    learner = Learner.open(path, compute=compute)
+def _open_learner(path: Path, recipe: Recipe, runtime: Runtime, phases_scored: int) -> Learner:
+    if not phases_scored and not Archive(path, runtime.team).exists():
+        return Learner(path, recipe, runtime.compute, history=0)
+    learner = Learner.open(path, compute=runtime.compute)
     learner._history = 0
     if len(_phases(learner)) - phases_scored not in (0, 1) or learner._archive.history:
         raise InputError(f"{path} is not the model that this run left; choose another folder")

@@ -1,5 +1,6 @@
 """A data set cut into phases, by class or by the tasks of a manifest."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate
@@ -8,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cafeboost.bench.protocol import Protocol, class_order, phase_sizes
+from cafeboost.bench.subsets import narrowed
 from cafeboost.data import pictures
 from cafeboost.data.images import Dataset, Images
 from cafeboost.errors import InputError
@@ -68,6 +70,7 @@ class Scenario:
 
 
 def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
+    dataset = narrowed(dataset, protocol.subset) if protocol.subset else dataset
     if dataset.test is None and not protocol.validation:
         raise InputError(f"{dataset.name} has no test images; hold some out with protocol.validation=0.1")
     if empty := [name for name, count in zip(dataset.train.names, dataset.train.counts(), strict=True) if not count]:
@@ -85,7 +88,9 @@ def build_scenario(dataset: Dataset, protocol: Protocol) -> Scenario:
 
 def _by_class(dataset: Dataset, protocol: Protocol) -> tuple[list[Split], list[int], list[str]]:
     names, train, test = dataset.train.names, dataset.train, dataset.test
-    order = protocol.class_order or class_order(len(names), protocol.order)
+    order: Sequence[int] = protocol.class_order or class_order(len(names), protocol.order)
+    if protocol.subset == "cwd":
+        order = range(len(names))
     if sorted(order) != list(range(len(names))):
         raise InputError(
             f"protocol.class_order, which a preset may have set, must hold each label, 0 to {len(names) - 1}, once; "

@@ -1,5 +1,6 @@
 """Scores a run's model on the test images of every phase so far."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -7,13 +8,14 @@ from torch import Tensor
 
 from cafeboost import registry
 from cafeboost.bench.scenario import Scenario, phase_of_class
+from cafeboost.data.images import Images
 from cafeboost.model.scoring import Scorer
 from cafeboost.model.state import Model, fitted_pixels
 from cafeboost.progress import Progress
 from cafeboost.readouts.closed_form.base import ClosedForm
 from cafeboost.recipe import Recipe
 
-_IMAGES_AT_ONCE = 1024
+_IMAGES_AT_ONCE, _SCORES_AT_ONCE = 1024, 2**21
 
 
 def describes_once(recipe: Recipe) -> bool:
@@ -29,39 +31,41 @@ class Tester:
 
     def score(self, model: Model, phase: int) -> tuple[dict[str, dict[str, Any]], dict[str, Tensor]]:
         """For each read-out: counts over the test images of the phases so far, and their classes' confusion."""
-        tested = self._scenario.test_images(phase)
-        scorer, pixels = (
-            Scorer.of(model, None, self._progress),
-            fitted_pixels(tested.pixels, model.framing, model.recipe),
-        )
-        if describes_once(model.recipe):
-            self._described.append(scorer.all(pixels[self._count :], described=True))
-            self._count = len(tested)
-            scores = {name: self._scored(model, name) for name in model.readouts}
-        else:
-            scores = scorer.all(pixels)
-        counts = {name: self._counts(each, tested.labels, phase) for name, each in scores.items()}
-        classes = len(tested.names)
-        return counts, {name: _confusion(tested.labels, each.argmax(1), classes) for name, each in scores.items()}
+        tested, tasks = self._scenario.test_images(phase), phase_of_class(self._scenario.sizes[: phase + 1])
+        found: dict[str, list[Tensor]] = {name: [] for name in model.readouts}
+        for rows, scores in self._scores(model, tested):
+            foreign = tasks[tested.labels[rows], None] != tasks
+            for name, each in scores.items():
+                found[name].append(torch.stack([each.argmax(1), each.masked_fill(foreign, -torch.inf).argmax(1)]))
+        counts, confusions = {}, {}
+        for name, parts in found.items():
+            answers, given_task = torch.cat(parts, dim=1)
+            by_task = (answers == tested.labels).split(self._scenario.test_counts[: phase + 1])
+            counts[name] = dict[str, Any](correct=[int(part.sum()) for part in by_task])
+            if self._scenario.by_class:
+                counts[name]["correct_given_task"] = int((given_task == tested.labels).sum())
+                counts[name]["task_confusion"] = _confusion(tasks[tested.labels], tasks[answers], phase + 1).tolist()
+            confusions[name] = _confusion(tested.labels, answers, len(tested.names))
+        return counts, confusions
 
-    def _counts(self, scores: Tensor, labels: Tensor, phase: int) -> dict[str, Any]:
-        answers, tasks = scores.argmax(1), phase_of_class(self._scenario.sizes[: phase + 1])
-        by_task = (answers == labels).split(self._scenario.test_counts[: phase + 1])
-        correct = {"correct": [int(part.sum()) for part in by_task]}
-        if not self._scenario.by_class:
-            return correct
-        within_task = scores.masked_fill(tasks[labels, None] != tasks, -torch.inf).argmax(1)
-        return correct | {
-            "correct_given_task": int((within_task == labels).sum()),
-            "task_confusion": _confusion(tasks[labels], tasks[answers], phase + 1).tolist(),
-        }
+    def _scores(self, model: Model, tested: Images) -> Iterator[tuple[slice, dict[str, Tensor]]]:
+        """In pieces of one size from the first image on, so that a resumed run rounds as an unbroken one does."""
+        scorer = Scorer.of(model, None, self._progress)
+        pixels = fitted_pixels(tested.pixels, model.framing, model.recipe)
+        if not describes_once(model.recipe):
+            for rows in _pieces(len(tested), max(_IMAGES_AT_ONCE, _SCORES_AT_ONCE // len(tested.names))):
+                yield rows, scorer.all(pixels[rows])
+            return
+        self._described.append(scorer.all(pixels[self._count :], described=True))
+        self._count, device = len(tested), model.runtime.device
+        closed = {name: each for name, each in model.readouts.items() if isinstance(each, ClosedForm)}
+        described = {name: torch.cat([each[name] for each in self._described]) for name in closed}
+        for rows in _pieces(len(tested), _IMAGES_AT_ONCE):
+            yield rows, {name: each.scored(described[name][rows].to(device)).cpu() for name, each in closed.items()}
 
-    def _scored(self, model: Model, name: str) -> Tensor:
-        readout = model.readouts[name]
-        assert isinstance(readout, ClosedForm)
-        # In pieces of one size from the first image on, so that a resumed run rounds as an unbroken one does.
-        pieces = torch.cat([each[name] for each in self._described]).split(_IMAGES_AT_ONCE)
-        return torch.cat([readout.scored(piece.to(model.runtime.device)).cpu() for piece in pieces])
+
+def _pieces(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, start + size) for start in range(0, count, size))
 
 
 def _confusion(truths: Tensor, answers: Tensor, size: int) -> Tensor:

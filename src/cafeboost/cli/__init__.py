@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from cafeboost import __version__
+from cafeboost import __version__, launcher
 from cafeboost.cli.diagnose import diagnose
 from cafeboost.cli.inspect import evaluate, info
 from cafeboost.cli.learn import learn
@@ -19,7 +19,7 @@ from cafeboost.cli.report import report
 from cafeboost.cli.reproduce import reproduce
 from cafeboost.cli.run import run
 from cafeboost.cli.sweep import sweep
-from cafeboost.errors import CafeboostError, printable
+from cafeboost.errors import CafeboostError, InputError, printable
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -39,9 +39,12 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _root(
+    context: typer.Context,
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Teach an image classifier new classes without losing the old ones."""
+    if launcher.place() and context.invoked_subcommand not in ("run", "learn"):
+        raise InputError(f"only `run` and `learn` work under torchrun; start `{context.invoked_subcommand}` without it")
 
 
 def main() -> None:
@@ -54,5 +57,6 @@ def main() -> None:
     try:
         app(prog_name="cafeboost")
     except (CafeboostError, OSError) as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        where = f"rank {place.rank}: " if (place := launcher.place()) else ""
+        print(f"error: {where}{printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, CafeboostError) else 1)

@@ -9,6 +9,7 @@ from rich import box
 from rich import progress as bars
 from rich.table import Table
 
+from cafeboost import launcher
 from cafeboost.cli.text import plain_console
 from cafeboost.errors import printable
 from cafeboost.progress import Progress
@@ -123,8 +124,17 @@ class Bar(Lines):
         self.live.update(self._task, description=printable(text))
 
 
+def speaks() -> bool:
+    """Of several ranks, only the first."""
+    place = launcher.place()
+    return not (place and place.rank)
+
+
 @contextmanager
 def showing_progress(live: bool = True, resumable: bool = True) -> Iterator[Progress]:
+    if not speaks():
+        yield Progress()
+        return
     display = Bar() if live and plain_console(stderr=True).is_interactive else Lines()
     try:
         if isinstance(display, Bar):

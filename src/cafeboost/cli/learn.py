@@ -47,7 +47,7 @@ def learn(
     started = time.monotonic()
     if max_drop is not None and check is None:
         raise InputError("--max-drop needs --check, which names the images to measure the drop on")
-    from cafeboost.cli.display import showing_progress
+    from cafeboost.cli.display import showing_progress, speaks
 
     flags = {"method": method, "preset": preset, "backbone": backbone, "memory_per_class": memory}
     values = settings_of(flags | {"epochs": epochs, "seed": seed, "compute.device": device}, assignments, config)
@@ -55,18 +55,20 @@ def learn(
         learner = _learner(model, values, method_files or [])
         allowed = {} if max_drop is None else {"max_drop": max_drop}
         change = learner.learn(source, strict=strict, check=check, progress=progress, **allowed)  # type: ignore[arg-type]
-    _print_change(change, learner, time.monotonic() - started)
+    if speaks():
+        _print_change(change, learner, time.monotonic() - started)
 
 
 def _learner(path: Path, values: "Flat", method_files: list[Path]) -> "Learner":
     from cafeboost import presets, registry
-    from cafeboost.engine.runtime import Compute
+    from cafeboost.engine.runtime import Compute, Runtime
     from cafeboost.learner import Learner
     from cafeboost.model.archive import Archive
     from cafeboost.recipe import Recipe
 
     of_compute = {key: values.pop(key) for key in list(values) if key.startswith("compute.")}
-    compute, archive = Compute.parse({"compute.cache": False} | of_compute, "compute."), Archive(path)
+    compute = Compute.parse({"compute.cache": False} | of_compute, "compute.")
+    archive = Archive(path, Runtime(compute).team)
     if archive.is_free() and (values or not archive.exists()):
         for file in method_files:
             registry.load_method(file)

@@ -1,17 +1,32 @@
 """`cafeboost reproduce`."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from cafeboost.cli.options import Device, argument, option
-from cafeboost.cli.sweep import DryRun, Out, Results, carry_out, print_entries, raise_failures, summary
+from cafeboost.cli.sweep import (
+    Cpus,
+    DryRun,
+    Gpus,
+    OnRay,
+    Out,
+    RayAddress,
+    Results,
+    carry_out,
+    cluster_of,
+    print_entries,
+    raise_failures,
+    summary,
+)
 from cafeboost.cli.text import print_line, print_table
 from cafeboost.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from cafeboost.study.cluster import Cluster
     from cafeboost.study.papers import Cell, PaperTable
     from cafeboost.study.records import Record
     from cafeboost.study.sweep import Sweep
@@ -30,6 +45,10 @@ def reproduce(
     out: Out = Path("runs"),
     results: Results = None,
     dry_run: DryRun = False,
+    ray: OnRay = False,
+    ray_address: RayAddress = None,
+    cpus_per_run: Cpus = None,
+    gpus_per_run: Gpus = None,
 ) -> None:
     """Run a paper's table, and print its figures beside ours. The same command resumes."""
     from cafeboost.cli.display import Lines
@@ -37,11 +56,12 @@ def reproduce(
     from cafeboost.study.records import find_records
 
     compute, sources, notes = {"compute.device": device} if device else {}, _sources(data or []), Lines()
-    if table is None and (data or device):
+    cluster = cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
+    if table is None and (data or device or cluster):
         raise InputError("name the table to run; without one, the tables are only listed")
     names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
     tables = [paper_table(name, preset, orders, compute) for name in names]
-    planned = _perform(tables[0], sources, out, results) if table and not dry_run else None
+    planned = _perform(tables[0], sources, out, results, cluster) if table and not dry_run else None
     if planned:
         records = [claimed(entry.record, entry.job) for entry in planned.entries if entry.record]
     else:
@@ -70,10 +90,11 @@ def _sources(given: list[str]) -> dict[str, str]:
     return {CIFAR: CIFAR} | sources
 
 
-def _perform(table: "PaperTable", sources: dict[str, str], out: Path, results: Path | None) -> "Sweep":
+def _perform(
+    table: "PaperTable", sources: dict[str, str], out: Path, results: Path | None, cluster: "Cluster | None"
+) -> "Sweep":
     from cafeboost.cli.display import Lines
-    from cafeboost.data.sources import load_dataset
-    from cafeboost.study.papers import CIFAR, named
+    from cafeboost.study.papers import CIFAR, load_named
     from cafeboost.study.sweep import Sweep
 
     notes, needed = Lines(), {job.data for job in table.jobs}
@@ -82,11 +103,11 @@ def _perform(table: "PaperTable", sources: dict[str, str], out: Path, results: P
     for name in sorted(needed - set(sources)):
         notes.note(f"leaving out the {name} cells; to run them, add --data {name}=PATH")
     jobs = [job for job in table.jobs if job.data in sources]
-    planned = Sweep(jobs, lambda name: named(load_dataset(sources[name], notes), name), out, results, notes)
+    planned = Sweep(jobs, partial(load_named, sources), out, results, notes)
     print_entries(planned)
     print_line(summary(planned))
     print_line("")
-    carry_out(planned)
+    carry_out(planned, cluster)
     return planned
 
 

@@ -25,7 +25,7 @@ def run(
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
     from cafeboost.bench.run import run as run_benchmark
-    from cafeboost.cli.display import print_result, showing_progress
+    from cafeboost.cli.display import print_result, showing_progress, speaks
     from cafeboost.study.job import Job
 
     flags = {
@@ -46,4 +46,5 @@ def run(
     with showing_progress() as progress:
         protocol = job.protocol.to_json()
         result = run_benchmark(job.recipe, protocol, data=job.data, out=out, compute=job.compute, progress=progress)
-    print_result(result)
+    if speaks():
+        print_result(result)

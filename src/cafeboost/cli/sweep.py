@@ -12,11 +12,16 @@ from cafeboost.errors import CafeboostError
 
 if TYPE_CHECKING:
     from cafeboost.progress import Progress
+    from cafeboost.study.cluster import Cluster
     from cafeboost.study.sweep import Entry, Sweep
 
 Out = Annotated[Path, Option(metavar="DIR", help="Where the runs' folders go.")]
 Results = Annotated[Path | None, option("DIR", "Keep a copy of each result file here, and skip runs that have one.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Run nothing.")]
+OnRay = Annotated[bool, Option("--ray", help="Run many at once, on a local Ray instance. The next three imply it.")]
+RayAddress = Annotated[str | None, option("ADDRESS", "Of a Ray cluster that shares this folder.")]
+Cpus = Annotated[int | None, option("N", "Default: 1, or a GPU's share of the cores.")]
+Gpus = Annotated[float | None, option("N", "A share of one, or several. Default: 1 if there are any.")]
 
 
 def sweep(
@@ -27,6 +32,10 @@ def sweep(
     out: Out = Path("runs"),
     results: Results = None,
     dry_run: DryRun = False,
+    ray: OnRay = False,
+    ray_address: RayAddress = None,
+    cpus_per_run: Cpus = None,
+    gpus_per_run: Gpus = None,
 ) -> None:
     """Run a grid of methods, protocols, orders and seeds. The same command resumes, or shares the work."""
     from cafeboost.cli.display import Lines
@@ -34,15 +43,22 @@ def sweep(
     from cafeboost.study.grid import read_grid
     from cafeboost.study.sweep import Sweep
 
+    cluster = cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
     jobs, notes = read_grid(file, settings_of({"data": data, "compute.device": device}, assignments, None)), Lines()
-    planned = Sweep(jobs, lambda source: load_dataset(source, notes), out, results, notes)
+    planned = Sweep(jobs, load_dataset, out, results, notes)
     print_entries(planned)
     print_line(summary(planned))
     if not dry_run:
-        if carry_out(planned):
+        if carry_out(planned, cluster):
             print_line("")
             print_entries(planned)
         raise_failures(planned)
+
+
+def cluster_of(asked: bool, address: str | None, cpus: int | None, gpus: float | None) -> "Cluster | None":
+    from cafeboost.study.cluster import Cluster
+
+    return Cluster(address, cpus, gpus) if asked or (address, cpus, gpus) != (None, None, None) else None
 
 
 def summary(planned: "Sweep") -> str:
@@ -71,7 +87,7 @@ def print_entries(planned: "Sweep") -> None:
     print_table(("run", "state", "time>", "average>", "last>"), map(row, planned.entries))
 
 
-def carry_out(planned: "Sweep") -> bool:
+def carry_out(planned: "Sweep", cluster: "Cluster | None") -> bool:
     """True if there was anything to do."""
     import sys
 
@@ -90,7 +106,9 @@ def carry_out(planned: "Sweep") -> bool:
         return Lines()
 
     try:
-        for entry in planned.perform(starting):
+        for ended, entry in enumerate(planned.perform_on(cluster, notes) if cluster else planned.perform(starting), 1):
+            if cluster and entry.record:
+                notes.note(f"{ended} of {len(waiting)} ended: {entry.job.title}")
             if entry.failure:
                 notes.note(f"failed: {entry.job.title}: {entry.failure}")
             expected -= entry.seconds * entry.elsewhere

@@ -5,6 +5,7 @@ student, the teacher and a neighbour search in exactly the same way.
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -12,11 +13,10 @@ from pydantic import Field, NonNegativeInt, PositiveInt
 from torch import Tensor
 from torch.nn import functional as F
 
+from cafeboost.data.handles import SMALLEST_AREA, WIDEST_ASPECT, Cut
 from cafeboost.settings import Settings
 
 _TOP, _LEFT, _FLIP, _BRIGHTNESS, _AREA, _ASPECT = range(6)
-_SMALLEST_AREA = 0.08
-_WIDEST_ASPECT = 4 / 3
 
 
 def draw_views(count: int, generator: torch.Generator) -> Tensor:
@@ -68,13 +68,22 @@ class Augment(Settings):
         """The training views of a batch, in the same layout and still on a scale of 0 to 255."""
         flipped = self.flips(views)[:, None]
         if self.crop:
-            pixels = _resized_crop(pixels, views, flipped, self.crop)
-        else:
-            pixels = _shifted(pixels, views, flipped, self.pad)
-        if self.brightness:
-            factor = 1 + self.brightness * (2 * views[:, _BRIGHTNESS] - 1)
-            pixels = (pixels * factor[:, None, None, None]).clamp_(max=255)
-        return pixels
+            return self._brightened(_resized_crop(pixels, views, flipped, self.crop), views)
+        return self._brightened(_shifted(pixels, views, flipped, self.pad), views)
+
+    def cropping(self, cuts: Iterable[Cut], views: Tensor) -> Iterator[Cut]:
+        """A file's random crop is cut while decoding, from the whole picture. `after_cropping` does the rest."""
+        chances = views[:, [_TOP, _LEFT, _AREA, _ASPECT]].tolist()
+        return (cut._replace(crop=self.crop, chance=chance) for cut, chance in zip(cuts, chances, strict=True))
+
+    def after_cropping(self, pixels: Tensor, views: Tensor) -> Tensor:
+        return self._brightened(torch.where(self.flips(views)[:, None, None, None], pixels.flip(2), pixels), views)
+
+    def _brightened(self, pixels: Tensor, views: Tensor) -> Tensor:
+        if not self.brightness:
+            return pixels
+        factor = 1 + self.brightness * (2 * views[:, _BRIGHTNESS] - 1)
+        return (pixels * factor[:, None, None, None]).clamp_(max=255)
 
     def inactive(self) -> dict[str, str]:
         reasons = {"pad": "augment.crop takes its place"} if self.crop else {}
@@ -100,8 +109,8 @@ def _shifted(pixels: Tensor, views: Tensor, flipped: Tensor, pad: int) -> Tensor
 
 
 def _resized_crop(pixels: Tensor, views: Tensor, flipped: Tensor, side: int) -> Tensor:
-    area = _SMALLEST_AREA + (1 - _SMALLEST_AREA) * views[:, _AREA, None]
-    aspect = torch.exp((2 * views[:, _ASPECT, None] - 1) * math.log(_WIDEST_ASPECT)) * pixels.shape[1] / pixels.shape[2]
+    area = SMALLEST_AREA + (1 - SMALLEST_AREA) * views[:, _AREA, None]
+    aspect = torch.exp((2 * views[:, _ASPECT, None] - 1) * math.log(WIDEST_ASPECT)) * pixels.shape[1] / pixels.shape[2]
     wide, tall = (area * aspect).sqrt().clamp(max=1), (area / aspect).sqrt().clamp(max=1)
     centres = (2 * torch.arange(side, device=pixels.device) + 1) / side - 1
     x = torch.where(flipped, -wide, wide) * centres + (2 * views[:, _LEFT, None] - 1) * (1 - wide)

@@ -1,55 +1,21 @@
 """Pixels that are decoded and framed a batch at a time, so that memory does not grow with their number."""
 
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cafeboost.data.handles import Cut, as_encoded
+from cafeboost.data.origins import Arrays, Copies, Joined, Origin
 from cafeboost.data.photos.parallel import in_order
 from cafeboost.framing import Framing
 
-if TYPE_CHECKING:
-    from PIL import Image
-
-_DECODED_AHEAD = 16
-
-
-class Origin(Protocol):
-    def picture(self, index: int, at_least: int) -> "Image.Image": ...
-
-    def fingerprints(self, indices: Tensor) -> Tensor: ...
-
-
-@dataclass(frozen=True, eq=False)
-class Files:
-    paths: Sequence[str]
-    digests: Tensor  # int64, of each file's bytes
-
-    def picture(self, index: int, at_least: int) -> "Image.Image":
-        from cafeboost.data.photos.decode import open_picture
-
-        return open_picture(self.paths[index], at_least)
-
-    def fingerprints(self, indices: Tensor) -> Tensor:
-        return self.digests[indices]
-
-
-@dataclass(frozen=True, eq=False)
-class Arrays:
-    pixels: Tensor
-
-    def picture(self, index: int, at_least: int) -> "Image.Image":
-        return as_picture(self.pixels[index].cpu().numpy())
-
-    def fingerprints(self, indices: Tensor) -> Tensor:
-        rows = (np.ascontiguousarray(self.pixels[index].cpu().numpy()) for index in indices.tolist())
-        digests = [int.from_bytes(hashlib.sha256(row.data).digest()[:8], "little", signed=True) for row in rows]
-        return torch.tensor(digests, dtype=torch.int64)
+_DECODED_AHEAD, _LOADED_AT_ONCE = 16, 64
+# Decoded images of more bytes than this are not held in memory unless the user says so.
+MOST_IN_MEMORY = 2_000_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,58 +37,84 @@ class Pictures:
         assert self.framing, "the pictures have no size yet"
         return len(self), *self.framing.shape
 
-    def decoded(self) -> Iterator[np.ndarray]:
+    def cuts(self) -> Iterator[Cut]:
         framing = self.framing
         assert framing, "the pictures have no size yet"
-
-        def decode(index: int) -> np.ndarray:
-            return framing.apply(self.origin.picture(index, framing.decode_side))
-
-        return in_order(decode, self.indices.tolist(), _DECODED_AHEAD)
+        return (Cut(self.origin.handle(index), framing) for index in self.indices.tolist())
 
 
 Pixels = Tensor | Pictures
 
 
-def as_picture(array: np.ndarray) -> "Image.Image":
-    from PIL import Image
-
-    return Image.fromarray(array[..., 0] if array.ndim == 3 and array.shape[2] == 1 else array)
+def decoded(cuts: Iterable[Cut], ahead: int = 0) -> Generator[np.ndarray, None, None]:
+    return in_order(Cut.pixels, cuts, max(ahead, _DECODED_AHEAD))
 
 
 def framed(pixels: Pixels, framing: Framing) -> Pixels:
-    if isinstance(pixels, Pictures):
-        return replace(pixels, framing=framing)
-    if tuple(pixels.shape[1:]) == framing.shape:
+    if isinstance(pixels, Tensor) and tuple(pixels.shape[1:]) == framing.shape:
         return pixels
-    return Pictures(Arrays(pixels), torch.arange(len(pixels)), framing)
+    return replace(_lazy(pixels), framing=framing)
 
 
 def batches(pixels: Pixels, size: int) -> Iterator[Tensor]:
     if isinstance(pixels, Tensor):
         yield from (pixels[start : start + size] for start in range(0, len(pixels), size))
         return
-    decoded = pixels.decoded()
-    while batch := list(islice(decoded, size)):
+    stream = decoded(pixels.cuts())
+    while batch := list(islice(stream, size)):
         yield torch.from_numpy(np.stack(batch))
 
 
-def loaded(pixels: Pixels) -> Tensor:
+def loaded(pixels: Pixels, device: torch.device | str = "cpu") -> Tensor:
     if isinstance(pixels, Tensor):
+        return pixels.to(device)
+    whole = torch.empty(pixels.shape, dtype=torch.uint8, device=device)
+    for number, batch in enumerate(batches(pixels, _LOADED_AT_ONCE)):
+        whole[number * _LOADED_AT_ONCE :][: len(batch)] = batch
+    return whole
+
+
+def joined(parts: Sequence[Pixels]) -> Pixels:
+    """One after another. They have one framing."""
+    if len(parts) == 1:
+        return parts[0]
+    if len(tensors := [part for part in parts if isinstance(part, Tensor)]) == len(parts):
+        return torch.cat([part.cpu() for part in tensors])
+    lazy = [_lazy(part) for part in parts]
+    places = np.concatenate([np.stack(np.broadcast_arrays(at, each.indices), 1) for at, each in enumerate(lazy)])
+    framing = next(part.framing for part in lazy if part.framing)
+    return Pictures(Joined([part.origin for part in lazy], places), torch.arange(len(places)), framing)
+
+
+def copied(pixels: Pictures) -> Pictures:
+    """The whole pictures, in memory but not decoded, and nothing else of their origin."""
+    if isinstance(pixels.origin, Copies) and pixels.indices.equal(torch.arange(len(pixels.origin.upright))):
         return pixels
-    whole = np.empty(pixels.shape, np.uint8)
-    for row, picture in enumerate(pixels.decoded()):
-        whole[row] = picture
-    return torch.from_numpy(whole)
+    copies = Copies.of(as_encoded(pixels.origin.handle(index)) for index in pixels.indices.tolist())
+    return Pictures(copies, torch.arange(len(pixels)), pixels.framing)
+
+
+def to_tensors(pixels: Pixels) -> dict[str, Tensor]:
+    return {"pixels": pixels} if isinstance(pixels, Tensor) else dict(vars(copied(pixels).origin))
+
+
+def from_tensors(tensors: Mapping[str, Tensor], framing: Framing | None = None) -> Pixels:
+    if "pixels" in tensors:
+        return tensors["pixels"]
+    copies = Copies(tensors["encoded"], tensors["borders"], tensors["upright"])
+    return Pictures(copies, torch.arange(len(copies.upright)), framing)
 
 
 def fingerprints(pixels: Pixels) -> Tensor:
     """64 bits for each image, by which it is known when it comes again: of a file's bytes, or of an array's."""
-    if isinstance(pixels, Tensor):
-        return Arrays(pixels).fingerprints(torch.arange(len(pixels)))
-    return pixels.origin.fingerprints(pixels.indices)
+    lazy = _lazy(pixels)
+    return lazy.origin.fingerprints(lazy.indices)
 
 
 def contents(pixels: Pixels) -> Tensor:
     """What to digest in order to tell one set of images from another, without decoding any."""
     return pixels if isinstance(pixels, Tensor) else fingerprints(pixels)
+
+
+def _lazy(pixels: Pixels) -> Pictures:
+    return pixels if isinstance(pixels, Pictures) else Pictures(Arrays(pixels), torch.arange(len(pixels)))

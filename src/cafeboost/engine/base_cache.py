@@ -11,18 +11,28 @@ from torch import Tensor, nn
 
 from cafeboost.engine.loop import batch_sizes
 from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import BusyError, DamagedError
+from cafeboost.errors import BusyError, DamagedError, InputError
 from cafeboost.files import cache_root
 from cafeboost.settings import Settings
 from cafeboost.source_code import class_digest, file_digest
 from cafeboost.store.folder import Folder, digest_json, digest_tensors
+from cafeboost.store.shared import folder_of
 
 _RECORD = "weights"
 _PACKAGE = Path(__file__).parent.parent
-_TRAINING_CODE = ("engine/*.py", "net/**/*.py", "losses/*.py", "actions/*.py", "data/augment.py", "framing.py", "s*.py")
+_TRAINING_CODE = (
+    "engine/*.py",
+    "net/**/*.py",
+    "losses/*.py",
+    "actions/*.py",
+    "data/*.py",
+    "framing.py",
+    "s*.py",
+    "team.py",
+)
 
 
-class _OpaqueError(Exception):
+class _OpaqueError(InputError):
     """Something whose behaviour cannot be told from its source and fields."""
 
 
@@ -60,13 +70,14 @@ def entry(work: Workspace) -> Iterator[Entry]:
     with ExitStack() as locks:
         folder: Folder | None
         try:
-            folder = Folder(cache_root() / "base-phases" / _key(work)[:32], (_RECORD,))
+            team = work.runtime.team
+            folder = folder_of(team, cache_root() / "base-phases" / team.told(lambda: _key(work))[:32], (_RECORD,))
             try:
                 locks.enter_context(folder.locked())
             except BusyError:
                 work.progress.note("another run is training the same base phase; waiting for it")
                 locks.enter_context(folder.locked(wait=True))
-        except (_OpaqueError, OSError) as error:
+        except (InputError, OSError) as error:
             work.progress.note(f"the base phase will not be cached: {error}")
             folder = None
         yield Entry(work, folder)
@@ -98,6 +109,7 @@ def _key(work: Workspace) -> str:
             "augment": _describe(work.augment),
             "seed": work.seed,
             "runtime": [runtime.device.type, runtime.precision, runtime.compiles(steps), torch.__version__],
+            "ranks": runtime.team.size,
             "code": [_known(file_digest(path), path.name) for path in code],
         }
     )

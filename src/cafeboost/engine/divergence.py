@@ -28,12 +28,14 @@ def check_weights(work: Workspace, optimizer: Optimizer, epoch: int) -> None:
 def check_outputs(work: Workspace) -> None:
     """Finite weights can still be large enough to overflow. Where herding follows, it needs these features anyway."""
     some = slice(None, None, max(1, len(work.labels) // _IMAGES_CHECKED))
-    out = (
-        work.output()
+    trunk = (
+        work.student.trunk_of(work.pixels, some, False)
         if work.task.exemplars
-        else work.student.finish(work.student.trunk(work.pixels[some]), work.stage.without, work.stage.calibrators)
+        else work.student.trunk(work.pixels[some])
     )
-    if not (out.logits.isfinite().all() and out.features.norm(dim=1).isfinite().all()):
+    out = work.student.finish(trunk, work.stage.without, work.stage.calibrators)
+    features = work.features() if work.task.exemplars else out.features
+    if not (out.logits.isfinite().all() and features.norm(dim=1).isfinite().all()):
         raise _diverged(work, "the net's outputs are not finite after", work.stage.schedule.epochs - 1)
 
 

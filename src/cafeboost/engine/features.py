@@ -1,12 +1,13 @@
 """Inference: the backbone's output for many images, computed once for all that need it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import fields
 
 import torch
 from torch import Tensor
 
 from cafeboost.data.augment import Augment, Viewpoint
+from cafeboost.data.pictures import Pixels
 from cafeboost.engine.runtime import Runtime
 from cafeboost.net.backbone import Backbone, Trunk
 from cafeboost.net.net import Net, Output
@@ -23,7 +24,7 @@ class Extractor:
         self.net, self._augment, self._runtime, self._progress = net, augment, runtime, progress
         self._digest = ""
         self._backbone: Backbone
-        self._kept: dict[tuple[int, bool], tuple[Tensor, Trunk]] = {}
+        self._kept: dict[tuple[int, bool], tuple[Pixels, Trunk]] = {}
 
     def version(self) -> str:
         """Weights are compared by content, so no stage or action can leave stale features behind."""
@@ -36,25 +37,27 @@ class Extractor:
             self._kept.clear()
         return self._backbone
 
-    def trunk(self, pixels: Tensor, mirrored: bool = False, keep: bool = False) -> Trunk:
+    def trunk(self, pixels: Pixels, mirrored: bool = False, keep: bool = False) -> Trunk:
         """The plain or mirrored view of `pixels`. With `keep`, it is remembered until the backbone changes."""
         backbone, key = self.backbone(), (id(pixels), mirrored)
         if key in self._kept:
             return self._kept[key][1]
-        trunk = self._extract(backbone, pixels, lambda rows: self._augment.plain(pixels[rows], Viewpoint(mirrored)))
+        batches = self._runtime.loader.plain(pixels, self._batches(pixels))
+        trunk = self._extract(backbone, pixels, (self._augment.plain(each, Viewpoint(mirrored)) for each in batches))
         if keep:
             self._kept[key] = pixels, trunk  # holding the pixels keeps their id from being reused
         return trunk
 
-    def trunk_of(self, pixels: Tensor, rows: Tensor | slice, mirrored: bool) -> Trunk:
+    def trunk_of(self, pixels: Pixels, rows: Tensor | slice, mirrored: bool) -> Trunk:
         """As `trunk`, kept. A few rows of what is not yet known are extracted alone instead, to the same result."""
         self.backbone()
         if (id(pixels), mirrored) not in self._kept and isinstance(rows, Tensor) and 0 < len(rows) < len(pixels):
-            return self.trunk(pixels[rows], mirrored)
+            return self.trunk(pixels[rows.cpu()], mirrored)
         return self.trunk(pixels, mirrored, keep=True).take(rows)
 
-    def augmented_trunk(self, pixels: Tensor, views: Tensor) -> Trunk:
-        return self._extract(self.backbone(), pixels, lambda rows: self._augment.apply(pixels[rows], views[rows]))
+    def augmented_trunk(self, pixels: Pixels, views: Tensor) -> Trunk:
+        shown = self._runtime.loader.augmented(pixels, self._batches(pixels), self._augment, views)
+        return self._extract(self.backbone(), pixels, shown)
 
     def looking(self, viewpoints: Collection[Viewpoint], taps: bool) -> Callable[[Tensor], dict[Viewpoint, Output]]:
         """A function from one batch to its outputs, padding included. It holds until the net is trained again."""
@@ -63,7 +66,7 @@ class Extractor:
 
         @torch.no_grad()
         def look(pixels: Tensor) -> dict[Viewpoint, Output]:
-            self._progress.worked(len(viewpoints) * len(pixels))
+            self._progress.worked(len(viewpoints) * len(pixels) * self._runtime.team.size)
             size, pixels = self._runtime.inference_batch(pixels.shape[1:]), pixels.to(self._runtime.device)
             views = {viewpoint: self._augment.plain(pixels, viewpoint) for viewpoint in viewpoints}
             return {each: self.net.finish(self._padded(backbone, views[each], size, taps)) for each in views}
@@ -72,27 +75,40 @@ class Extractor:
 
     @torch.no_grad()
     def finish(self, trunk: Trunk, without: Collection[str] = (), calibrators: Collection[str] | None = None) -> Output:
-        self.net.eval()
-        starts = range(0, max(1, len(trunk.pooled)), _ROWS_PER_FINISH)
-        parts = [self.net.finish(trunk.take(slice(at, at + _ROWS_PER_FINISH)), without, calibrators) for at in starts]
+        parts = [self.net.finish(piece, without, calibrators) for piece in self._pieces(trunk)]
         names = [each.name for each in fields(Output) if each.name != "maps"]
         return Output(trunk.maps, **{name: torch.cat([getattr(part, name) for part in parts]) for name in names})
 
     @torch.no_grad()
-    def _extract(self, backbone: Backbone, images: Tensor, view: Callable[[slice], Tensor]) -> Trunk:
-        count, size, taps = len(images), self._runtime.inference_batch(images.shape[1:]), self.net.needs_maps()
-        whole: Trunk | None = None
-        for start in range(0, count, size):
-            rows, real = slice(start, start + size), min(size, count - start)
-            pooled, maps = self._padded(backbone, view(rows).to(self._runtime.device), size, taps)
-            if whole is None:
-                last_map = tuple(each.new_empty(count, *each.shape[1:]) for each in maps[-1:])
-                whole = Trunk(pooled.new_empty(count, pooled.shape[1]), last_map)
-            for target, part in zip((whole.pooled, *whole.maps), (pooled, *maps[-1:]), strict=True):
-                target[rows] = part[:real]
-            self._progress.worked(real)
-        assert whole is not None, "there are no images"
-        return whole
+    def features(self, trunk: Trunk, without: Collection[str] = ()) -> Tensor:
+        """Without the head, whose scores for a million images and a thousand classes would fill the memory."""
+        return torch.cat([self.net.features(piece, without) for piece in self._pieces(trunk)])
+
+    def _pieces(self, trunk: Trunk) -> Iterator[Trunk]:
+        self.net.eval()
+        starts = range(0, max(1, len(trunk.pooled)), _ROWS_PER_FINISH)
+        return (trunk.take(slice(at, at + _ROWS_PER_FINISH)) for at in starts)
+
+    def _batches(self, pixels: Pixels) -> Sequence[Tensor]:
+        """This rank's."""
+        rows = torch.arange(len(pixels))[self._runtime.team.share(len(pixels))]
+        return rows.split(self._runtime.inference_batch(pixels.shape[1:]))
+
+    @torch.no_grad()
+    def _extract(self, backbone: Backbone, pixels: Pixels, shown: Iterator[Tensor]) -> Trunk:
+        team, size, taps = self._runtime.team, self._runtime.inference_batch(pixels.shape[1:]), self.net.needs_maps()
+        count, done = len(range(len(pixels))[team.share(len(pixels))]), 0
+        own: Trunk | None = None
+        for batch in shown:
+            pooled, maps = self._padded(backbone, batch, size, taps)
+            own = own or Trunk(pooled, maps[-1:]).each(lambda part: part.new_empty(count, *part.shape[1:]))
+            for target, part in zip((own.pooled, *own.maps), (pooled, *maps[-1:]), strict=True):
+                target[done : done + len(batch)] = part[: len(batch)]
+            done += len(batch)
+            self._progress.worked(len(batch) * team.size)
+            self._progress.counted("reading features", done, count)
+        assert own is not None, "there are no images"
+        return own.each(lambda tensor: team.joined(tensor, len(pixels)))
 
     def _padded(self, backbone: Backbone, pixels: Tensor, size: int, taps: bool) -> Trunk:
         """One shape for every batch: kernels are chosen once, and no image's result depends on the others."""

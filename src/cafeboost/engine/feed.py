@@ -1,11 +1,12 @@
 """Turns rows of the pool into a `Step`, from augmented images or from cached features."""
 
-from collections.abc import Callable
-from functools import cache, cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, cached_property, partial
 
 import torch
 from torch import Tensor
 
+from cafeboost.engine.distributed import student_pass
 from cafeboost.engine.features import Extractor
 from cafeboost.engine.workspace import Workspace
 from cafeboost.net.backbone import Backbone, Trunk
@@ -21,8 +22,14 @@ def passes_per_image(stage: Stage, has_teacher: bool) -> int:
 
 
 class Feed:
+    static = True  # as for a loss: a CUDA graph can replay it
+
     def __init__(self, work: Workspace) -> None:
         self.work, self.stage = work, work.stage
+
+    def ahead(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """The batches of an epoch, each when its images are ready."""
+        return iter(batches)
 
     def trunks(self, rows: Tensor) -> Trunks:
         raise NotImplementedError
@@ -49,18 +56,42 @@ class ImageFeed(Feed):
         super().__init__(work)
         self._compiled = compiled
         self._taps = self.stage.taps or work.net.needs_maps(self.stage.without)
+        self._student = student_pass(work.net.backbone, work.runtime)
+        self.static = work.runtime.loader.holds(work.pixels)
+        self._ready: tuple[Tensor, Tensor] | None = None  # a batch's rows, and this rank's share of its images
 
     @cached_property
     def _teacher(self) -> Backbone:
         return self.work.teacher.backbone()
 
+    def ahead(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        if self.static:
+            yield from batches
+            return
+        for rows, shown in zip(batches, self._streamed(batches), strict=True):
+            self._ready = rows, shown
+            yield rows
+
     def trunks(self, rows: Tensor) -> Trunks:
-        work = self.work
-        images = work.net.prepare(work.augment.apply(work.pixels.index_select(0, rows), work.epoch_views[rows]))
+        """Each rank runs the backbones on its share, and all get the whole batch's results."""
+        work, joined = self.work, partial(self.work.runtime.team.joined, count=len(rows))
+        images = work.net.prepare(self._shown(rows))
         # A short last batch runs uncompiled: its size differs from phase to phase.
         compiled = self._compiled and len(rows) == self.stage.schedule.batch_size
-        trunk = work.runtime.trunk(work.net.backbone, images, self._taps, compiled)
-        return trunk, lambda: work.runtime.trunk(self._teacher, images, self._taps, compiled)
+        trunk = self._student(images, self._taps, compiled).each(joined)
+        return trunk, lambda: work.runtime.trunk(self._teacher, images, self._taps, compiled).each(joined)
+
+    def _shown(self, rows: Tensor) -> Tensor:
+        work = self.work
+        if self.static and isinstance(work.pixels, Tensor):
+            own = rows[work.runtime.team.share(len(rows))]
+            return work.augment.apply(work.pixels.index_select(0, own), work.epoch_views[own])
+        return self._ready[1] if self._ready and self._ready[0] is rows else next(self._streamed([rows]))
+
+    def _streamed(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        work = self.work
+        shares = [rows[work.runtime.team.share(len(rows))] for rows in batches]
+        return work.runtime.loader.augmented(work.pixels, shares, work.augment, work.epoch_views)
 
 
 class FeatureFeed(Feed):

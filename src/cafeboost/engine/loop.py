@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from cafeboost.data.augment import draw_views
+from cafeboost.engine.distributed import average_other_gradients
 from cafeboost.engine.divergence import check_losses, check_weights
-from cafeboost.engine.feed import FeatureFeed, ImageFeed, passes_per_image
+from cafeboost.engine.feed import FeatureFeed, Feed, ImageFeed, passes_per_image
 from cafeboost.engine.graphs import Replayed
 from cafeboost.engine.optimizer import Optimizer
 from cafeboost.engine.workspace import Workspace
@@ -22,7 +23,9 @@ def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterat
     stage, schedule, device = work.stage, work.stage.schedule, work.runtime.device
     rows = stage_rows(work)
     sizes = batch_sizes(len(rows), schedule.batch_size)
-    update = build_update(work, optimizer, steps=schedule.epochs * len(sizes))
+    compiled = work.runtime.compiles(schedule.epochs * len(sizes))
+    feed = FeatureFeed(work) if stage.on_cached_features else ImageFeed(work, compiled)
+    update = _build_update(work, optimizer, feed)
     history = torch.zeros(len(sizes), len(stage.losses), device=device)
     cost = passes_per_image(stage, work.task.index > 0)
     first_views = draw_views(len(work.labels), work.stream("views"))
@@ -38,34 +41,35 @@ def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterat
                     action(work)
             work.net.train()
             work.net.backbone.train(not stage.freeze_statistics)
-            for step, batch in enumerate(shuffled.split(sizes)):
+            for step, batch in enumerate(feed.ahead(shuffled.split(sizes))):
                 optimizer.set_rate(schedule.rate(epoch, step, len(sizes)))
                 history[step] = update(batch)
                 work.progress.worked(cost * len(batch))
                 if (step + 1) % _STEPS_PER_CHECK == 0:
                     check_losses(work, history, epoch)
+        work.follow_leader()
         check_losses(work, history, epoch)
         check_weights(work, optimizer, epoch)
         yield epoch + 1, dict(zip(stage.losses, history.mean(0).tolist(), strict=True))
 
 
-def build_update(work: Workspace, optimizer: Optimizer, steps: int) -> Callable[[Tensor], Tensor]:
+def _build_update(work: Workspace, optimizer: Optimizer, feed: Feed) -> Callable[[Tensor], Tensor]:
     """The function that trains on one batch of rows and returns its losses."""
     stage, runtime = work.stage, work.runtime
-    feed = FeatureFeed(work) if stage.on_cached_features else ImageFeed(work, runtime.compiles(steps))
     losses = tuple(stage.losses.values())
 
     def update(rows: Tensor) -> Tensor:
         step = feed.step(rows)
         values = torch.stack([loss(step) for loss in losses])
         values.sum().backward()
+        average_other_gradients(optimizer.parameters, runtime.team)
         optimizer.step()
         with torch.no_grad():
             for watcher in stage.watch:
                 watcher(step)
         return values.detach()
 
-    static = all(getattr(hook, "static", False) for hook in (*losses, *stage.watch))
+    static = all(getattr(part, "static", False) for part in (feed, *losses, *stage.watch)) and runtime.team.size == 1
     return Replayed(update) if runtime.cuda and runtime.compute.graphs and static else update
 
 

@@ -50,13 +50,14 @@ def _perform_stage(index: int, work: Workspace, checkpoints: Checkpoints, cursor
         with torch.no_grad(), seeded(work.seed, work.task.index, stage.name, "setup"):
             for action in stage.setup:
                 action(work)
+        work.follow_leader()
     if not stage.schedule.epochs or not len(stage_rows(work)):
         return
     for name, tensor in cursor.notes.items():
         work.notes[name] = tensor.to(work.runtime.device)
     optimizer = Optimizer(work)
     optimizer.load(cursor.optimizer)
-    with keeping_freed_memory():
+    with keeping_freed_memory(), work.runtime.team.in_contact():
         for epochs_done, losses in train(work, optimizer, cursor.epochs_done):
             checkpoints.save(index, epochs_done, optimizer)
             work.progress.epoch_ended(epochs_done, losses)

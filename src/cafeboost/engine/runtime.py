@@ -6,14 +6,21 @@ from importlib.util import find_spec
 from typing import Literal
 
 import torch
+from pydantic import NonNegativeInt
 from torch import Tensor, nn
 
+from cafeboost import launcher
+from cafeboost.data import pictures
+from cafeboost.data.photos.parallel import usable_cores
+from cafeboost.engine.loading import Loader
 from cafeboost.errors import InputError
 from cafeboost.net.backbone import Backbone, Trunk
 from cafeboost.settings import Settings
+from cafeboost.team import ALONE, assembled
 
 # Compiling takes most of a minute and saves about a millisecond a step, over several stages. On a CPU it saves nothing.
 _STEPS_WORTH_COMPILING = 5000
+_MOST_WORKERS = 16
 
 
 class Compute(Settings):
@@ -29,12 +36,19 @@ class Compute(Settings):
     """On CUDA, record a training step once and replay it."""
     cache: bool = True
     """Share base phases between runs."""
+    resident_mb: NonNegativeInt | None = None
+    """Stream a phase's images if they would take more, decoded. By default 2,000, or half of a GPU's free memory."""
+    workers: NonNegativeInt | None = None
+    """Processes that decode streamed images; 0 uses threads. By default 0, or with a GPU the cores, up to 16."""
+    distributed: bool = True
+    """Under `torchrun`, work together with the other ranks."""
 
 
 class Runtime:
     def __init__(self, compute: Compute) -> None:
         self.compute = compute
-        self.device = _choose(compute.device)
+        place = launcher.place() if compute.distributed else None
+        self.device = _choose(compute.device, place)
         self.cuda = self.device.type == "cuda"
         native_bfloat16 = self.cuda and torch.cuda.get_device_capability(self.device)[0] >= 8
         self.precision = compute.precision
@@ -43,6 +57,16 @@ class Runtime:
         if self.cuda:
             torch.cuda.set_device(self.device)
             torch.backends.cudnn.benchmark = True
+        self.team = assembled(self.cuda) if place else ALONE
+        cores = usable_cores() // (place.on_this_machine if place else 1)
+        workers = min(_MOST_WORKERS, cores) * self.cuda if compute.workers is None else compute.workers
+        self.loader = Loader(self.device, workers)
+
+    def has_room_for(self, size: int) -> bool:
+        """For this many bytes of images on the device."""
+        if self.compute.resident_mb is not None:
+            return size <= self.compute.resident_mb * 10**6
+        return size <= (torch.cuda.mem_get_info(self.device)[0] // 2 if self.cuda else pictures.MOST_IN_MEMORY)
 
     def inference_batch(self, shape: Sequence[int]) -> int:
         """For images of this height and width. Short batches are padded, so large images go in small ones."""
@@ -85,7 +109,7 @@ def _compiled() -> Callable[[Backbone, Tensor, bool], Trunk]:
     return torch.compile(_forward, dynamic=False)
 
 
-def _choose(name: str) -> torch.device:
+def _choose(name: str, place: launcher.Place | None) -> torch.device:
     available = ["cpu"]
     if name != "cpu":
         available += ["mps"] * torch.backends.mps.is_available()
@@ -94,4 +118,10 @@ def _choose(name: str) -> torch.device:
     chosen = available[-1] if name == "auto" else name
     if chosen not in available:
         raise InputError(f"there is no device {name!r} here; choose from auto, {', '.join(available)}")
+    if place and chosen == "mps":
+        raise InputError("several ranks cannot use mps; choose the device cpu")
+    if place and chosen != "cpu":
+        if chosen != "cuda" or place.on_this_machine > torch.cuda.device_count():
+            raise InputError(f"each of this machine's {place.on_this_machine} ranks needs its own GPU, by device=cuda")
+        return torch.device("cuda", place.local_rank)
     return torch.device("cuda", torch.cuda.current_device()) if chosen == "cuda" else torch.device(chosen)

@@ -1,7 +1,8 @@
 """One phase's net, teacher and images, on the device. Actions know it as `Phase`."""
 
+import math
 from collections.abc import Collection, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -10,10 +11,11 @@ from cafeboost import seeding
 from cafeboost.data import pictures
 from cafeboost.data.augment import Augment, Viewpoint, draw_views
 from cafeboost.data.images import Images
+from cafeboost.data.pictures import Pictures, Pixels
 from cafeboost.engine.features import Extractor
 from cafeboost.engine.runtime import Runtime
 from cafeboost.errors import InputError
-from cafeboost.net.net import Net, Output
+from cafeboost.net.net import Net, Output, Source
 from cafeboost.progress import Progress
 from cafeboost.stage import Notes, Stage, Task
 from cafeboost.store.folder import digest_tensors
@@ -41,6 +43,7 @@ class Workspace:
         contents = {str(index): pictures.contents(part.pixels) for index, part in enumerate(self._parts)}
         self.digest, self.labels = digest_tensors(contents | {"labels": labels}), labels.to(runtime.device)
         self.framing = images.pixels.framing if isinstance(images.pixels, pictures.Pictures) else None
+        runtime.team.agree(self.digest, "images")
         self.fresh = len(images)
         self.kept = self.labels.new_empty(0)
         self.student = Extractor(net, augment, runtime, progress)
@@ -50,22 +53,40 @@ class Workspace:
         self.enter(Stage("start", "main"))
 
     @cached_property
-    def pixels(self) -> Tensor:
-        """Decoded when first asked for, which a phase that trains nothing never does."""
-        return torch.cat([part.loaded() for part in self._parts]).to(self.runtime.device)
+    def pixels(self) -> Pixels:
+        """On the device if they fit. Decoded when first asked for, which a phase that trains nothing never does."""
+        pool = pictures.joined([part.pixels for part in self._parts])
+        # A random crop is cut from the whole picture, which only its file has.
+        if (self.augment.crop and isinstance(pool, Pictures)) or not self.runtime.has_room_for(math.prod(pool.shape)):
+            return pool
+        return pictures.loaded(pool, self.runtime.device)
+
+    def exemplars(self) -> Pixels:
+        kept = self.pixels[self.kept.cpu()]
+        if isinstance(kept, Pictures) and self.augment.crop:
+            return pictures.copied(kept)
+        return pictures.loaded(kept)
+
+    def follow_leader(self) -> None:
+        """BatchNorm's statistics differ between ranks, and on GPUs so does rounding."""
+        notes = (self.notes[name] for name in sorted(self.notes))  # a checkpoint gives them back in any order
+        self.runtime.team.follow([*self.net.state_dict().values(), *notes, self.kept])
 
     @cached_property
     def fingerprints(self) -> Tensor:
         return torch.cat([pictures.fingerprints(part.pixels) for part in self._parts])
 
     def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
-        done, size = 0, self.runtime.inference_batch(self._parts[0].shape)
-        parts = [self.pixels] if "pixels" in vars(self) else [part.pixels for part in self._parts]
-        look = self.student.looking(viewpoints, taps)
-        for batch in (batch for part in parts for batch in pictures.batches(part, size)):
-            yield {viewpoint: out.take(slice(len(batch))) for viewpoint, out in look(batch).items()}
-            done += len(batch)
-            self.progress.counted("learning images", done, len(self.labels))
+        team, look, done = self.runtime.team, self.student.looking(viewpoints, taps), 0
+        size = self.runtime.inference_batch(self._parts[0].shape) * team.size
+        for part in [self.pixels] if "pixels" in vars(self) else [part.pixels for part in self._parts]:
+            batches = torch.arange(len(part)).split(size)
+            shares = self.runtime.loader.plain(part, [rows[team.share(len(rows))] for rows in batches])
+            for rows, own in zip(batches, shares, strict=True):
+                joined = partial(team.joined, count=len(rows))
+                yield {viewpoint: out.take(slice(len(own))).each(joined) for viewpoint, out in look(own).items()}
+                done += len(rows)
+                self.progress.counted("learning images", done, len(self.labels))
 
     def enter(self, stage: Stage) -> None:
         self.stage, self.notes = stage, Notes()
@@ -84,11 +105,18 @@ class Workspace:
         trunk = self.student.trunk_of(self.pixels, rows, mirrored)
         return self.student.finish(trunk, self.stage.without, self.stage.calibrators)
 
+    def features(self, rows: Tensor | slice = slice(None), source: Source = "features") -> Tensor:
+        if source == "map":
+            return self.output(rows).read(source)
+        trunk = self.student.trunk_of(self.pixels, rows, False)
+        return trunk.pooled if source == "pooled" else self.student.features(trunk, self.stage.without)
+
     def views(self, rows: Tensor | slice | Images) -> list[Tensor]:
+        student = self.student
         if isinstance(rows, Images):
-            pixels = rows.loaded()
-            return [self.student.finish(self.student.trunk(pixels, each)).features for each in self.mirrors]
-        return [self.output(rows, each).features for each in self.mirrors]
+            return [student.features(student.trunk(rows.pixels, each)) for each in self.mirrors]
+        trunks = (student.trunk_of(self.pixels, rows, each) for each in self.mirrors)
+        return [student.features(trunk, self.stage.without) for trunk in trunks]
 
     def teacher_features(self, augmented: bool) -> Tensor:
         if augmented:
@@ -97,7 +125,7 @@ class Workspace:
             # Until the first update the student's backbone is the teacher's, and its features are wanted anyway.
             owner = self.student if self.student.version() == self.teacher.version() else self.teacher
             trunk = owner.trunk(self.pixels, keep=True)
-        return self.teacher.finish(trunk, self.stage.without).features
+        return self.teacher.features(trunk, self.stage.without)
 
     def stream(self, purpose: str) -> torch.Generator:
         return seeding.stream(self.seed, self.task.index, purpose)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from cafeboost import registry
+from cafeboost.data import pictures
 from cafeboost.data.images import Images
 from cafeboost.engine import checkpoint
 from cafeboost.engine.runtime import Runtime
@@ -20,6 +21,8 @@ from cafeboost.net.backbone import Backbone
 from cafeboost.readouts.confidence import Confidence
 from cafeboost.recipe import Recipe
 from cafeboost.store.folder import Folder, Tensors
+from cafeboost.store.shared import folder_of
+from cafeboost.team import ALONE, Team
 
 HISTORY = 3
 _RECORD = "model"
@@ -29,8 +32,8 @@ Record = dict[str, Any]
 class Archive:
     """The history lies inside the model's own record, so one atomic write moves both."""
 
-    def __init__(self, path: Path) -> None:
-        self.folder = Folder(path, (_RECORD, checkpoint.RECORD))
+    def __init__(self, path: Path, team: Team = ALONE) -> None:
+        self.folder, self._team = folder_of(team, path, (_RECORD, checkpoint.RECORD)), team
         self.record: Record = {}  # as it was last read or written here
         self._backbone: tuple[Backbone, str] | None = None  # the last one loaded or committed, and its digest
 
@@ -50,6 +53,7 @@ class Archive:
     def changing(self, first: Recipe | None = None) -> Iterator[None]:
         """Be the only writer. With `first`, a new folder becomes a model's, unless the input is refused."""
         with self.folder.locked():
+            self.record = self._team.told(lambda: self.record)  # only the first rank takes back a refused beginning
             if (self.folder.read(_RECORD) != self.record) if self.record else not self.is_free():
                 raise InputError(f"{self.folder.path} has changed since it was opened; open it again")
             if self.record or not first:
@@ -59,15 +63,19 @@ class Archive:
             try:
                 yield
             except InputError:
-                if not self.is_updating():  # or the next attempt, without flags, would inherit this recipe
-                    self.folder.remove(_RECORD)
+                # Or the next attempt, without flags, would inherit this recipe.
+                if (own := self.folder.own) and not self._is_updating(own):
+                    own.remove(_RECORD)
                     self.record = {}
                 raise
 
     def is_updating(self) -> bool:
+        return self._is_updating(self.folder)
+
+    def _is_updating(self, folder: Folder) -> bool:
         """A checkpoint can also be left from an update that was committed, if a kill came just then."""
         try:
-            return self.folder.read(checkpoint.RECORD)["task"] >= len(self.record["phases"])
+            return folder.read(checkpoint.RECORD)["task"] >= len(self.record["phases"])
         except DamagedError:
             return False
 
@@ -136,7 +144,8 @@ class Archive:
             readouts[name].to(runtime.device)
             confidences[name] = Confidence(**_section(f"{name}/", parts["confidence"]))
         memory, held_out = (
-            Images(**_section(f"{each}/", parts["images"]), names=label_names(classes)) for each in ("memory", "held")
+            Images(pictures.from_tensors(each, framing), each["labels"], label_names(classes))
+            for each in stored_images(parts["images"])
         )
         rest = (classes, tuple(record["phases"]), memory, held_out, parts["learned"]["rows"])
         return Model(recipe, runtime, framing, net.eval(), readouts, confidences, *rest)
@@ -144,6 +153,11 @@ class Archive:
     def _write(self, content: Record, parts: dict[str, Tensors | str] | None = None) -> None:
         self.folder.write(_RECORD, content, parts)
         self.record = self.folder.read(_RECORD)
+
+
+def stored_images(part: Tensors) -> list[Tensors]:
+    """The exemplars and the held-out images."""
+    return [_section(f"{name}/", part) for name in ("memory", "held")]
 
 
 def _parts(model: Model) -> dict[str, Tensors]:
@@ -154,7 +168,9 @@ def _parts(model: Model) -> dict[str, Tensors]:
         "net": {name: each for name, each in model.net.state_dict().items() if not name.startswith("backbone.")},
         "readouts": _sections({name: each.state() for name, each in model.readouts.items()}),
         "confidence": _sections({name: each.state_dict() for name, each in model.confidences.items()}),
-        "images": _sections({name: {"pixels": each.loaded(), "labels": each.labels} for name, each in images.items()}),
+        "images": _sections(
+            {name: pictures.to_tensors(each.pixels) | {"labels": each.labels} for name, each in images.items()}
+        ),
         "learned": {"rows": model.learned},
     }
 

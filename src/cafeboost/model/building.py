@@ -25,14 +25,15 @@ def first_net(recipe: Recipe, images: Images, progress: Progress) -> tuple[Net, 
     general = recipe.general
     if not recipe.pretrained:
         framing = own_framing(recipe, images.pixels)
-        if not isinstance(images.pixels, Tensor):
+        if not isinstance(images.pixels, Tensor) and not general.augment.crop:
             progress.note(
                 f"the backbone {general.backbone!r} starts from random weights and sees these photos at "
                 f"{framing.size[0]} pixels; a pretrained one needs far fewer photos"
             )
         net = blank_net(recipe, framing)
         pixels = pictures.framed(images.pixels, framing)
-        mean, std = Images(pixels, images.labels, images.names).channel_statistics()
+        given = general.mean and general.std and (general.mean, general.std)
+        mean, std = given or Images(pixels, images.labels, images.names).channel_statistics()
         net.normalise_by(general.mean or mean, general.std or std)
         net.backbone.study(map(net.prepare, pictures.batches(pixels, _IMAGES_AT_ONCE)))
         return net, framing
@@ -57,7 +58,7 @@ def own_framing(recipe: Recipe, pixels: pictures.Pixels) -> Framing:
         framing = Framing.of_shape((side, side, pixels.shape[3]) if side else pixels.shape[1:])
     else:
         side = side or (round(crop / _CROP_SHARE) if crop else _PHOTO_SIDE)
-        framing = Framing.of_shape((side, side, 3))
+        framing = Framing(size=(side, side), resize=(side, side), interpolation="bilinear" if crop else "bicubic")
     recipe.check_images(framing.shape)
     return framing
 

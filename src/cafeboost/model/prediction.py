@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cafeboost.data import pictures
-from cafeboost.data.photos.decode import UnreadableError, open_picture
+from cafeboost.data.handles import Cut, Encoded
+from cafeboost.data.photos.decode import UnreadableError
 from cafeboost.data.photos.folders import find_pictures
 from cafeboost.data.photos.parallel import in_order
 from cafeboost.errors import InputError
@@ -112,11 +112,8 @@ class Predictor:
 
     def _decode(self, item: Item) -> np.ndarray | str:
         """The pixels, or why there are none."""
-        framing = self._model.framing
-        if isinstance(item, np.ndarray):
-            return item if item.shape == framing.shape else framing.apply(pictures.as_picture(item))
         try:
-            return framing.apply(open_picture(item, framing.decode_side))
+            return Cut(Encoded(item) if isinstance(item, str) else item, self._model.framing).pixels()
         except UnreadableError as error:
             return error.reason
 

@@ -42,9 +42,11 @@ class Scorer:
         return results
 
     def all(self, pixels: pictures.Pixels, described: bool = False) -> dict[str, Tensor]:
-        parts, done = [], 0
-        for batch in pictures.batches(pixels, self._runtime.inference_batch(pixels.shape[1:])):
+        """Each rank scores its share, and all get every image's scores once."""
+        team, parts, done = self._runtime.team, [], 0
+        rows = torch.arange(len(pixels))[team.share(len(pixels))]
+        for batch in self._runtime.loader.plain(pixels, rows.split(self._runtime.inference_batch(pixels.shape[1:]))):
             parts.append(self.batch(batch, described))
             done += len(batch)
-            self._progress.counted("scoring images", done, len(pixels))
-        return {name: torch.cat([part[name] for part in parts]) for name in self._readouts}
+            self._progress.counted("scoring images", done, len(rows))
+        return {name: team.joined(torch.cat([part[name] for part in parts]), len(pixels)) for name in self._readouts}

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from cafeboost.data.pictures import fingerprints
-from cafeboost.model.archive import Archive
+from cafeboost.data.pictures import fingerprints, from_tensors
+from cafeboost.model.archive import Archive, stored_images
 from cafeboost.recipe import Recipe
 from cafeboost.store.folder import Tensors
 
@@ -51,7 +51,7 @@ def summarise(archive: Archive) -> dict[str, Any]:
 
 def _retained(parts: Mapping[str, Tensors]) -> dict[str, set[int]]:
     """The fingerprints of the images that are stored, and of those whose feature vectors are."""
-    images = [fingerprints(each) for key, each in parts.get("images", {}).items() if key.endswith("/pixels")]
+    images = [fingerprints(from_tensors(each)) for each in stored_images(parts.get("images", {})) if each]
     vectors = [each for key, each in parts.get("readouts", {}).items() if key.endswith("/sample.fingerprints")]
     return {
         kind: {fingerprint for each in found for fingerprint in each.tolist()}

@@ -22,7 +22,7 @@ from cafeboost.readouts.closed_form.fitting import fit_together
 from cafeboost.readouts.confidence import Confidence
 from cafeboost.readouts.readout import Readout
 from cafeboost.recipe import Recipe
-from cafeboost.store.folder import Folder
+from cafeboost.store.folder import Folder, digest_json
 
 
 class Update:
@@ -38,6 +38,7 @@ class Update:
         past: Images | None,
         progress: Progress,
     ) -> None:
+        runtime.team.agree(digest_json([recipe.to_json(), runtime.compute.cache, len(past or ())]), "settings")
         self._before, self._prints = before, prints
         self._recipe = recipe = _without_oracles(recipe, progress) if before and past is None else recipe
         self._classes = intake.with_classes_of(images, before, progress)
@@ -79,9 +80,7 @@ class Update:
         perform(self._plan, work, checkpoints)
         readouts = self._fitted_readouts()
         nothing = self._stored(self._images.take(slice(0)))
-        memory = (
-            Images(work.pixels[work.kept].cpu(), work.labels[work.kept].cpu(), names) if len(work.kept) else nothing
-        )
+        memory = Images(work.exemplars(), work.labels[work.kept].cpu(), names) if len(work.kept) else nothing
         learned = torch.stack([self._prints, self._images.labels], dim=1)
         phase = {"new": work.task.new, "from_cache": checkpoints.from_cache}
         return Model(

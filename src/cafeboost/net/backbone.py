@@ -1,7 +1,7 @@
 """What every backbone offers."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple, Self
 
 from torch import Tensor, nn
@@ -13,8 +13,11 @@ class Trunk(NamedTuple):
     pooled: Tensor
     maps: tuple[Tensor, ...] = ()
 
+    def each(self, change: Callable[[Tensor], Tensor]) -> "Trunk":
+        return Trunk(change(self.pooled), tuple(map(change, self.maps)))
+
     def take(self, rows: Tensor | slice) -> "Trunk":
-        return Trunk(self.pooled[rows], tuple(each[rows] for each in self.maps))
+        return self.each(lambda tensor: tensor[rows])
 
 
 class Backbone(nn.Module):

@@ -1,6 +1,6 @@
 """The whole classifier, and the two places where a method can put a module of its own."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -22,9 +22,12 @@ class Output:
     similarities: Tensor  # the head's scores before its scale, such as cosines
     logits: Tensor
 
-    def take(self, rows: Tensor | slice) -> "Output":
+    def each(self, change: Callable[[Tensor], Tensor]) -> "Output":
         vectors = (self.pooled, self.features, self.similarities, self.logits)
-        return Output(tuple(each[rows] for each in self.maps), *(each[rows] for each in vectors))
+        return Output(tuple(map(change, self.maps)), *map(change, vectors))
+
+    def take(self, rows: Tensor | slice) -> "Output":
+        return self.each(lambda tensor: tensor[rows])
 
     def read(self, source: Source) -> Tensor:
         """One vector per image; `map` is the last feature map, pooled to 2 x 2."""
@@ -76,12 +79,16 @@ class Net(nn.Module):
     def needs_maps(self, without: Collection[str] = ()) -> bool:
         return any(neck.reads_map for name, neck in self.necks.items() if name not in without)
 
-    def finish(self, trunk: Trunk, without: Collection[str] = (), calibrators: Collection[str] | None = None) -> Output:
-        """Everything after the backbone, less the necks in `without`. By default all calibrators apply."""
+    def features(self, trunk: Trunk, without: Collection[str] = ()) -> Tensor:
         features = trunk.pooled
         for name, neck in self.necks.items():
             if name not in without:
                 features = neck(features, trunk)
+        return features
+
+    def finish(self, trunk: Trunk, without: Collection[str] = (), calibrators: Collection[str] | None = None) -> Output:
+        """Everything after the backbone, less the necks in `without`. By default all calibrators apply."""
+        features = self.features(trunk, without)
         similarities, logits = self.head(features)
         for name, calibrator in self.calibrators.items():
             if calibrators is None or name in calibrators:

@@ -21,12 +21,14 @@ class Design:
     max_pool: bool = False
     relu_after: Literal["every block", "first of stage", "no block"] = "every block"
     weightless_shortcut: bool = False
+    group_norm: bool = False  # in BatchNorm's place, so that no image depends on its batch
     silent_start: bool = False  # each residual branch starts at zero
     taps: tuple[int, ...] | None = None  # blocks, counted from 1; by default each stage's last
 
 
 _WIDE = (64, 128, 256, 512)
 DESIGNS = {
+    "tiny": Design("two narrow blocks without BatchNorm, for trying things out", (8, 16), 1, 3, 2, group_norm=True),
     "small": Design("three blocks behind a stride-2 stem, for CPUs", (32, 64, 128), 1, stem_stride=2),
     "resnet32": Design("ResNet-32 for 32-pixel images, as in LUCIR and DDE", (16, 32, 64), 5),
     "resnet18-cifar": Design("ResNet-18 for 32-pixel images, as in CwD and CafeBoost", _WIDE, 2),
@@ -57,7 +59,7 @@ class ConvNorm(nn.Module):
         norm = nn.BatchNorm2d(outputs)
         nn.init.kaiming_normal_(self.conv.weight, mode="fan_out", nonlinearity="relu")
         nn.init.constant_(norm.weight, scale)
-        self.norm: nn.BatchNorm2d | nn.Identity = norm
+        self.norm: nn.Module = norm
 
     def forward(self, x: Tensor) -> Tensor:
         return self.norm(self.conv(x))
@@ -112,6 +114,9 @@ class ResNet(Backbone):
             relu = design.relu_after == "every block" or (design.relu_after == "first of stage" and index % depth == 0)
             self.blocks.append(Block(inputs, outputs, design, relu_follows=relu and index < count - 1))
             inputs = outputs
+        for layer in list(self.modules()):
+            if design.group_norm and isinstance(layer, ConvNorm):
+                layer.norm = nn.GroupNorm(1, layer.conv.out_channels)
 
     def forward(self, images: Tensor, taps: bool = False) -> Trunk:
         x = self.pool(self.stem(images).relu_())

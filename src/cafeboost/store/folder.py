@@ -45,6 +45,11 @@ class Folder:
         self._records = records
         self._tensors = path / "tensors"
 
+    @property
+    def own(self) -> "Folder | None":
+        """For use without the other ranks, which after an error may no longer be making the same calls."""
+        return self
+
     def file(self, record: str) -> Path:
         return self.path / f"{record}.json"
 
@@ -102,6 +107,9 @@ class Folder:
 
     def tensors(self, stored: Mapping[str, Any], part: str) -> dict[str, Tensor]:
         """One part of a record that `read` returned."""
+        return safetensors.torch.load(self.content(stored, part))
+
+    def content(self, stored: Mapping[str, Any], part: str) -> bytes:
         digest = stored["tensors"][part]
         path = self._tensor_file(digest)
         try:
@@ -110,7 +118,7 @@ class Folder:
             raise DamagedError(f"{path} ({part}) is missing") from None
         if hashlib.sha256(content).hexdigest() != digest:
             raise DamagedError(f"{path} ({part}) is damaged: it does not match its digest")
-        return safetensors.torch.load(content)
+        return content
 
     def remove(self, record: str) -> None:
         self.file(record).unlink(missing_ok=True)

@@ -30,7 +30,8 @@ class Estimator:
     def __call__(self, job: Job, scenario: Scenario) -> Estimate:
         recipe, general = job.recipe, job.recipe.general
         passes, stage = sum(planned_work(recipe, scenario)), recipe.plan(next(recipe.tasks(scenario.sizes))).stages[0]
-        network = repr((general.backbone, general.image_size, general.augment.crop, scenario.train.shape, job.compute))
+        shape = scenario.train.shape if isinstance(scenario.train.pixels, torch.Tensor) else None
+        network = repr((general.backbone, general.image_size, general.augment.crop, shape, job.compute))
         if network not in self._paces:
             self._paces[network] = _seconds_per_pass(job, scenario)
         pace = self._paces[network]

@@ -20,6 +20,7 @@ class Job:
     recipe: Recipe
     protocol: Protocol
     compute: Compute
+    given: Flat  # what it was parsed from
 
     @cached_property
     def settings(self) -> Flat:
@@ -27,7 +28,8 @@ class Job:
 
     @classmethod
     def parse(cls, values: Flat, title: str = "") -> Self:
-        check_names(values := dict(values))
+        given, values = values, dict(values)
+        check_names(values)
         if "backbone" not in values:  # or a closed-form method would bring a pretrained one into a benchmark
             values.setdefault("preset", presets.DEFAULT)
         data, run_keys = values.pop("data", "sample"), Protocol.described("protocol.") | Compute.described("compute.")
@@ -37,4 +39,4 @@ class Job:
         of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
         recipe, compute = Recipe(**values), Compute.parse(of_run, "compute.")
         protocol = resolve_protocol(recipe, nest(of_run).get("protocol", {}))
-        return cls(title or recipe.method, data, recipe, protocol, compute)
+        return cls(title or recipe.method, data, recipe, protocol, compute, given)

@@ -3,14 +3,16 @@
 import math
 import re
 import tomllib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.resources import files
 from typing import Any, Literal
 
 from cafeboost.data.images import Dataset
+from cafeboost.data.sources import load_dataset
 from cafeboost.errors import InputError, unknown
+from cafeboost.progress import Progress
 from cafeboost.settings import Flat, flatten
 from cafeboost.study.comparison import Spread
 from cafeboost.study.grid import describe
@@ -47,9 +49,12 @@ class Cell:
         return Spread.of(self._figures(records).values())
 
     def gain(self, records: Sequence[Record]) -> Spread | None:
-        """Paired by class order."""
+        return Spread.of(self.differences(records).values())
+
+    def differences(self, records: Sequence[Record]) -> dict[int, float]:
+        """From the host, paired by class order."""
         own, hosts = self._figures(records), self.host._figures(records) if self.host else {}
-        return Spread.of(own[place] - hosts[place] for place in own if place in hosts)
+        return {place: own[place] - hosts[place] for place in own if place in hosts}
 
     def _figures(self, records: Sequence[Record]) -> dict[int, float]:
         found = self.records(records).items()
@@ -125,11 +130,12 @@ def claimed(record: Record, job: Job) -> Record:
     return record.model_copy(update={"data": record.data.model_copy(update={"name": job.data})})
 
 
-def named(dataset: Dataset, name: str) -> Dataset:
+def load_named(sources: Mapping[str, str], name: str, progress: Progress) -> Dataset:
     """Under the name by which its results are found again, if it can be that data set."""
+    dataset = load_dataset(sources[name], progress)
     known, found = published()["data"][name], {"classes": len(dataset.train.names), "images": len(dataset.train)}
     for kind, count in found.items():
-        if known.get(kind, count) != count:
+        if not known.get("subset") and known.get(kind, count) != count:
             raise InputError(f"{dataset.name} is not {name}: it has {count:,} {kind} to train on, not {known[kind]:,}")
     return replace(dataset, name=name)
 

@@ -39,10 +39,12 @@ class Data(_Lenient):
 class Environment(_Lenient):
     device: str
     threads: int
+    ranks: int = 1
     peak_memory_mb: int | None
 
     def text(self) -> str:
-        return f"CPU ({plural(self.threads, 'thread')})" if self.device == "cpu" else self.device
+        one = f"CPU ({plural(self.threads, 'thread')})" if self.device == "cpu" else self.device
+        return f"{self.ranks} x {one}" if self.ranks > 1 else one
 
 
 class Record(_Lenient):

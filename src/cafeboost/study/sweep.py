@@ -1,19 +1,18 @@
-"""Plans many runs and performs them one after another."""
+"""Plans many runs and performs them, one after another or on a cluster."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 
-from cafeboost.bench.environment import forget_peak_memory
 from cafeboost.bench.planning import folder_name, identity_of
 from cafeboost.bench.protocol import Protocol
-from cafeboost.bench.run import run
 from cafeboost.bench.scenario import Scenario, build_scenario
-from cafeboost.data.images import Dataset
-from cafeboost.errors import BusyError, CafeboostError, InputError
+from cafeboost.errors import InputError
 from cafeboost.files import write_atomically
 from cafeboost.progress import Progress
+from cafeboost.study.attempt import Load, Outcome, attempt
+from cafeboost.study.cluster import Cluster, Wanted
 from cafeboost.study.estimate import Estimate, Estimator
 from cafeboost.study.job import Job
 from cafeboost.study.records import RESULT, Record, find_records
@@ -24,6 +23,7 @@ class Entry:
     job: Job
     folder: Path
     seconds: float = 0.0  # estimated, if it is still to do
+    base_phase: str | None = None  # the same for runs that will share it
     record: Record | None = None
     failure: str | None = None
     elsewhere: bool = False  # another process was running it
@@ -38,12 +38,13 @@ class Sweep:
     def __init__(
         self,
         jobs: Sequence[Job],
-        load: Callable[[str], Dataset],
+        load: Load,
         out: Path,
         results: Path | None,
         progress: Progress,
     ) -> None:
-        self._load, self._results = lru_cache(1)(load), results
+        self._read, self._results = load, results
+        self._load = lru_cache(1)(lambda source: load(source, progress))
         self._scenario = lru_cache(1)(self._cut)
         kept = find_records([results], progress) if results and results.exists() else []
         estimator, planned = Estimator(), dict[Path, tuple[int, Entry, Estimate]]()
@@ -59,18 +60,42 @@ class Sweep:
         self._scenario.cache_clear()
         self.entries, trained = list[Entry](), set[str | None]()
         for _, entry, (seconds, base_phase, saved) in sorted(planned.values()):
-            self.entries.append(replace(entry, seconds=seconds - saved * (base_phase in trained)))
+            self.entries.append(
+                replace(entry, seconds=seconds - saved * (base_phase in trained), base_phase=base_phase)
+            )
             trained.add(base_phase)
         self.base_phases = len(trained - {None})
 
     def perform(self, starting: Callable[[int, Entry], Progress]) -> Iterator[Entry]:
         """Yields each entry as it has ended. `starting` hears of each run that begins, and gives its display."""
+        self._keep_results(self.entries)
         for place, entry in enumerate(self.entries):
             if not entry.record:
-                entry = self.entries[place] = self._performed(entry, starting(place, entry))
+                yield self._ended(place, attempt(entry.job, self._load, entry.folder, starting(place, entry)))
+
+    def perform_on(self, cluster: Cluster, progress: Progress) -> Iterator[Entry]:
+        self._keep_results(self.entries)
+        self._load.cache_clear()
+        waiting = ((place, entry) for place, entry in enumerate(self.entries) if not entry.record)
+        if runs := {place: Wanted(entry.job, entry.folder, entry.base_phase) for place, entry in waiting}:
+            for place, outcome in cluster.perform(runs, self._read, progress):
+                yield self._ended(place, outcome)
+
+    def _ended(self, place: int, outcome: Outcome) -> Entry:
+        entry = replace(self.entries[place], failure=outcome.failure, elsewhere=outcome.elsewhere)
+        if outcome == Outcome():
+            try:
+                entry = replace(entry, record=Record.read(entry.folder / RESULT))
+            except FileNotFoundError:
+                entry = replace(entry, failure=f"it ran, but {entry.folder} is not on a disk that this machine shares")
+        self.entries[place] = entry
+        self._keep_results([entry])
+        return entry
+
+    def _keep_results(self, entries: Sequence[Entry]) -> None:
+        for entry in entries:
             if self._results and entry.record and entry.record.path == entry.folder / RESULT:
                 write_atomically(self._results / f"{entry.folder.name}.json", entry.record.path.read_bytes())
-            yield entry
 
     def _cut(self, data: str, protocol: Protocol) -> Scenario:
         return build_scenario(self._load(data), protocol)
@@ -85,17 +110,3 @@ class Sweep:
             except InputError:
                 record = None  # the run writes it again
         return Entry(job, folder, record=record if record and record.matches(identity) else None)
-
-    def _performed(self, entry: Entry, progress: Progress) -> Entry:
-        job, protocol = entry.job, entry.job.protocol.to_json()
-        try:
-            data = self._load(job.data)
-            forget_peak_memory()
-            run(job.recipe, protocol, data=data, out=entry.folder, compute=job.compute, progress=progress)
-        except BusyError:
-            return replace(entry, elsewhere=True)
-        except (CafeboostError, OSError) as error:
-            return replace(entry, failure=str(error))
-        except Exception as error:  # a fault in someone's method, or a device out of memory
-            return replace(entry, failure=f"{type(error).__name__}: {error}")
-        return replace(entry, record=Record.read(entry.folder / RESULT))

@@ -40,17 +40,19 @@ def read_image(path: str | os.PathLike[str]) -> np.ndarray:
     return np.array(image if image.mode == "RGB" else image.convert("RGB"))
 
 
-def open_picture(source: str | os.PathLike[str] | BinaryIO, at_least: int | None = None) -> Image.Image:
+def open_picture(
+    source: str | os.PathLike[str] | BinaryIO, at_least: int | None = None, upright: bool = True
+) -> Image.Image:
     """The first frame: loaded, upright, over white, in mode "L" or "RGB".
 
     With `at_least`, a JPEG is decoded at the smallest scale that leaves both sides that long.
     """
     if isinstance(source, str | os.PathLike):
         with opened(source) as file:
-            return open_picture(file, at_least)
+            return open_picture(file, at_least, upright)
     path = str(getattr(source, "name", "the picture"))
     with _explained(path), decoding:
-        return _decode(path, source if source.seekable() else io.BytesIO(source.read()), at_least)
+        return _decode(path, source if source.seekable() else io.BytesIO(source.read()), at_least, upright)
 
 
 @contextmanager
@@ -87,7 +89,7 @@ def _reason(path: str, error: Exception) -> str:
     return f"cannot be read: {cause or type(error).__name__}"
 
 
-def _decode(path: str, file: BinaryIO, at_least: int | None) -> Image.Image:
+def _decode(path: str, file: BinaryIO, at_least: int | None, upright: bool) -> Image.Image:
     kind = _identify(path, file)
     _require_decoder(path, kind)
     zero_tail = kind in _END_MARKERS and _ends_in_zeros(file)
@@ -97,7 +99,7 @@ def _decode(path: str, file: BinaryIO, at_least: int | None) -> Image.Image:
     if at_least and kind == "JPEG":  # for HEIF, `draft` would give the embedded thumbnail instead
         image.draft(None, (at_least, at_least))
     image.load()
-    if image.info:  # looking for EXIF is slow beside decoding a tiny PNG
+    if upright and image.info:  # looking for EXIF is slow beside decoding a tiny PNG
         with suppress(Exception):  # damaged EXIF must not cost a good picture
             ImageOps.exif_transpose(image, in_place=True)
     return depth.to_8_bits(image) if depth.is_deep(image) else _flatten(image)

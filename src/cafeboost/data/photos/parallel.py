@@ -14,7 +14,7 @@ Result = TypeVar("Result")
 
 def in_order(function: Callable[[Item], Result], items: Iterable[Item], ahead: int) -> Generator[Result, None, None]:
     """`function` of each item, in order, with at most `ahead` results begun but not yet handed over."""
-    pool = ThreadPoolExecutor(min(MAX_THREADS, _usable_cores(), ahead), thread_name_prefix="cafeboost")
+    pool = ThreadPoolExecutor(min(MAX_THREADS, usable_cores(), ahead), thread_name_prefix="cafeboost")
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:
@@ -27,5 +27,5 @@ def in_order(function: Callable[[Item], Result], items: Iterable[Item], ahead: i
         pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _usable_cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

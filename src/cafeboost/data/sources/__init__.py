@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cafeboost.data.images import Dataset, Images
 from cafeboost.data.photos import folders, manifests
 from cafeboost.data.photos.listing import Listing
-from cafeboost.data.sources import cifar, idx, npz, parquet, photos
+from cafeboost.data.sources import cifar, idx, imagenet, npz, parquet, photos
 from cafeboost.data.sources.catalogue import CATALOGUE, obtain
 from cafeboost.data.sources.contents import Contents, reading, to_dataset
 from cafeboost.errors import InputError, unknown
@@ -35,6 +35,7 @@ PACKED = (
 )
 FORMATS = (
     *PACKED,
+    Format("ImageNet", imagenet.recognises, imagenet.read),
     Format("class folders", folders.recognises, folders.read),
     Format("a manifest", manifests.recognises, manifests.read),
 )

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from cafeboost.data.images import Dataset, Images
+from cafeboost.data.pictures import Pictures
 from cafeboost.errors import CafeboostError, InputError
 from cafeboost.progress import Progress
 
@@ -19,7 +20,7 @@ TEST_SPLITS = ("test", "validation", "valid", "val")  # in order of preference
 
 
 class Split(NamedTuple):
-    pixels: np.ndarray  # uint8, count x height x width x channels
+    pixels: np.ndarray | Pictures  # uint8, count x height x width x channels
     labels: np.ndarray  # integers or text
 
 
@@ -87,8 +88,10 @@ def to_dataset(name: str, path: Path, contents: Contents, progress: Progress) ->
     position = {value: label for label, value in enumerate(values)}
 
     def images(split: Split) -> Images:
-        pixels = torch.from_numpy(np.require(split.pixels, requirements=["C_CONTIGUOUS", "WRITEABLE"]))
-        return Images(pixels, torch.tensor([position[value] for value in split.labels.tolist()]), names)
+        labels = torch.tensor([position[value] for value in split.labels.tolist()])
+        if isinstance(split.pixels, Pictures):
+            return Images(split.pixels, labels, names)
+        return Images(torch.from_numpy(np.require(split.pixels, requirements=["C", "W"])), labels, names)
 
     return Dataset(name, images(train), None if test is None else images(test))
 
@@ -99,7 +102,7 @@ def _is_text(labels: np.ndarray) -> bool:
 
 def _check(subject: str, split: Split, listed: Sequence[str] | None) -> None:
     pixels, labels = split
-    if pixels.size == 0:
+    if not (len(pixels) if isinstance(pixels, Pictures) else pixels.size):
         raise InputError(f"{subject} has no images")
     if labels.ndim != 1 or labels.dtype.kind not in "iuU":
         raise InputError(f"{subject} needs one integer or text label per image, not {labels.dtype} {labels.shape}")
@@ -115,7 +118,7 @@ def _check(subject: str, split: Split, listed: Sequence[str] | None) -> None:
 
 
 def _check_alike(path: Path, train: Split, test: Split) -> None:
-    if train.pixels.shape[1:] != test.pixels.shape[1:]:
+    if isinstance(train.pixels, np.ndarray) and train.pixels.shape[1:] != test.pixels.shape[1:]:
         train_size, test_size = ("x".join(map(str, split.pixels.shape[1:])) for split in (train, test))
         raise InputError(f"{path}: training images are {train_size} but test images are {test_size}")
     if _is_text(train.labels) != _is_text(test.labels):

@@ -1,6 +1,5 @@
 """Parquet shards as the Hugging Face `datasets` library writes them."""
 
-import io
 import json
 import re
 from collections.abc import Iterator
@@ -9,7 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cafeboost.data import pictures
+from cafeboost.data.handles import Encoded, as_picture
+from cafeboost.data.pictures import Pictures
 from cafeboost.data.sources.contents import TEST_SPLITS, Contents, Split, choose_test_split, reading, starts_with
+from cafeboost.data.sources.packs import unpacked
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress
 
@@ -55,7 +58,10 @@ def read(path: Path, progress: Progress) -> Contents:
         raise InputError(f"{odd[0].path}: its class names differ from those in {used[0].path.name}")
     if len({type(label) for shard in used for label in shard.given_labels}) > 1:
         raise InputError(f"{path}: some shards have text labels and others have integers")
-    pixels, count = _decode_all(used), len(labels["train"])
+    pixels: np.ndarray | Pictures | None = _decode_all(used)
+    if pixels is None:
+        pixels = unpacked([(shard.path, _labelled_rows(shard)) for shard in used], progress)
+    count = len(labels["train"])
     return Contents(
         Split(pixels[:count], np.array(labels["train"])),
         Split(pixels[count:], np.array(labels[test])) if test else None,
@@ -123,40 +129,32 @@ def _open_shard(path: Path) -> Shard:
         return Shard(path, images[0], [None if value == -1 else value for value in values], names)
 
 
-def _decode_all(shards: list[Shard]) -> np.ndarray:
-    """Fill one array, so that memory holds the pixels once."""
+def _decode_all(shards: list[Shard]) -> np.ndarray | None:
+    """Fill one array, so that memory holds the pixels once. None if they are too many or differ in size."""
     count = sum(len(shard.given_labels) for shard in shards)
-    rows = (row for shard in shards for row in _labelled_rows(shard))
-    for index, (where, encoded) in enumerate(rows):
-        image = _decode(where, encoded)
+    rows = ((shard.path, *row) for shard in shards for row in _labelled_rows(shard))
+    for index, (path, row, content) in enumerate(rows):
+        image = np.atleast_3d(np.asarray(as_picture(Encoded(f"{path}, row {row}", content=content))))
+        if count * image.size > pictures.MOST_IN_MEMORY:
+            return None
         if index == 0:
             pixels = np.empty((count, *image.shape), np.uint8)
         if image.shape[:2] != pixels.shape[1:3]:
-            size, first = ("x".join(map(str, shape)) for shape in (image.shape[:2], pixels.shape[1:3]))
-            raise InputError(f"{where}: the image is {size} but the first is {first}; all must have one size")
+            return None
         if image.shape[2] > pixels.shape[3]:  # colour sets often hold a few grey files, and may start with one
             pixels = pixels.repeat(3, axis=3)
         pixels[index] = image
     return pixels
 
 
-def _labelled_rows(shard: Shard) -> Iterator[tuple[str, bytes | None]]:
+def _labelled_rows(shard: Shard) -> Iterator[tuple[int, bytes]]:
     import pyarrow.parquet as pq
 
     with reading(shard.path), pq.ParquetFile(shard.path, pre_buffer=False, buffer_size=1 << 20) as file:
-        batches = file.iter_batches(512, columns=[shard.image_column], use_threads=False)
+        batches = file.iter_batches(256, columns=[shard.image_column], use_threads=False)
         cells = (cell for batch in batches for cell in batch[0].to_pylist())
         for row, (cell, label) in enumerate(zip(cells, shard.labels, strict=True)):
             if label is not None:
-                yield f"{shard.path}, row {row}", cell and cell["bytes"]
-
-
-def _decode(where: str, encoded: bytes | None) -> np.ndarray:
-    from cafeboost.data.photos.decode import UnreadableError, open_picture
-
-    if not encoded:
-        raise InputError(f"{where}: the image is not stored in the file")
-    try:
-        return np.atleast_3d(np.asarray(open_picture(io.BytesIO(encoded))))
-    except UnreadableError as error:
-        raise InputError(f"{where}: the image {error.reason}") from error
+                if not (cell and cell["bytes"]):
+                    raise InputError(f"{shard.path}, row {row}: the image is not stored in the file")
+                yield row, cell["bytes"]

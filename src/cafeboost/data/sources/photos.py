@@ -7,9 +7,10 @@ import torch
 from torch import Tensor
 
 from cafeboost.data.images import Dataset, Images, Tasks
+from cafeboost.data.origins import Files
 from cafeboost.data.photos.listing import Listing, plural, some
 from cafeboost.data.photos.survey import Surveyed, survey
-from cafeboost.data.pictures import Files, Pictures
+from cafeboost.data.pictures import Pictures
 from cafeboost.data.sources.contents import choose_test_split
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress

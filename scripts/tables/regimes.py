@@ -1,0 +1,70 @@
+"""CafeBoost beside its controls, on the validation split."""
+
+from common import markdown, runs_of
+from matplotlib.figure import Figure
+
+from cafeboost.study import charts
+from cafeboost.study.job import Job
+from cafeboost.study.records import Record
+
+ROWS = ("lucir", "cafeboost", "slow-backbone", "no-dictionary", "random-dictionary")
+NOT_RUN = "not run"
+
+
+def _average(record: Record | None) -> float | None:
+    return record and record.metrics.average_incremental_accuracy
+
+
+def _regime(job: Job) -> str:
+    general = job.recipe.general
+    words = [
+        f"{job.protocol.steps} steps of {general.increments.epochs} epochs",
+        f"{general.memory_per_class} exemplars",
+    ]
+    return ", ".join(words + ["the paper's rate"] * ("increments.lr" in job.given))
+
+
+def _averages() -> dict[str, dict[str, float | None]]:
+    found: dict[str, dict[str, float | None]] = {}
+    for job, record in runs_of("regimes", "validation"):
+        row = job.settings.get("cafeboost.control") or job.recipe.methods[-1].name
+        found.setdefault(_regime(job), {})[row] = _average(record)
+    return found
+
+
+def regimes() -> str:
+    rows = []
+    for regime, averages in _averages().items():
+        host, *others = (averages[name] for name in ROWS)
+        gains = [NOT_RUN if None in (host, each) else f"{each - host:+.2f}" for each in others]
+        rows.append([regime, host or NOT_RUN, *gains])
+    return markdown(["regime", *(f"`{name}`" for name in ROWS)], rows)
+
+
+def choices() -> str:
+    runs = runs_of("choices", "validation")
+    usual, rows = _average(runs[0][1]), []
+    for job, record in runs:
+        words = [word.removeprefix("cafeboost.") for word in job.title.split() if word != "cafeboost.control=none"]
+        difference = f"{_average(record) - usual:+.2f}" if record and usual and words else ""
+        rows.append([f"`{' '.join(words)}`" if words else "the defaults", _average(record) or NOT_RUN, difference])
+    return markdown(["`cafeboost.`", "average", "difference"], rows)
+
+
+def gain_by_regime() -> Figure:
+    ran = {regime: each for regime, each in _averages().items() if None not in each.values()}
+    figure, (axes,) = charts.panels(size=(7.6, 1.2 + 0.55 * len(ran)))
+    for place, (name, (_, colour)) in enumerate(zip(ROWS[1:], charts.styles(4), strict=True)):
+        gains = [each[name] - each["lucir"] for each in ran.values()]
+        axes.barh([row + 0.2 * place - 0.3 for row in range(len(ran))], gains, 0.18, color=colour, label=name)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(ran)), [regime.replace(", ", ",\n", 1) for regime in ran], fontsize="small")
+    axes.set(xlabel="gain over LUCIR in average incremental accuracy (points, validation split)")
+    axes.invert_yaxis()
+    axes.grid(axis="y", visible=False)
+    figure.legend(frameon=False, ncols=4, loc="outside upper center")
+    return figure
+
+
+TABLES = (regimes, choices)
+PLOTS = (gain_by_regime,)

@@ -1,0 +1,94 @@
+"""One picture as something small enough to send to another process, and the decoding of it."""
+
+import io
+import math
+import random
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cafeboost.framing import Framing
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+SMALLEST_AREA, WIDEST_ASPECT = 0.08, 4 / 3
+_CROP_ATTEMPTS = 10
+_DECODED_PER_CROPPED = 4  # so that a large JPEG's smallest crop is still not enlarged
+
+
+class Encoded(NamedTuple):
+    name: str  # for errors; the path of the whole file, unless `span` or `content` is given
+    span: tuple[str, int, int] | None = None  # a file, and the picture's start and length in it
+    content: bytes | None = None
+    upright: bool = True  # false ignores EXIF's orientation
+
+    def read(self) -> bytes:
+        from cafeboost.data.photos.decode import opened
+
+        if self.content is not None:
+            return self.content
+        path, start, length = self.span or (self.name, 0, -1)
+        with opened(path) as file:
+            file.seek(start)
+            return file.read(length)
+
+
+Handle = Encoded | np.ndarray
+
+
+def as_picture(handle: Handle, at_least: int | None = None) -> "Image.Image":
+    from PIL import Image
+
+    from cafeboost.data.photos.decode import open_picture
+
+    if isinstance(handle, np.ndarray):
+        return Image.fromarray(handle[..., 0] if handle.ndim == 3 and handle.shape[2] == 1 else handle)
+    if handle.span is None and handle.content is None:
+        return open_picture(handle.name, at_least, handle.upright)
+    file = io.BytesIO(handle.read())
+    file.name = handle.name
+    return open_picture(file, at_least, handle.upright)
+
+
+def as_encoded(handle: Handle) -> Encoded:
+    """With its content at hand. An array becomes a PNG."""
+    if isinstance(handle, Encoded):
+        return handle._replace(span=None, content=handle.read())
+    as_picture(handle).save(file := io.BytesIO(), "PNG")
+    return Encoded("an array", content=file.getvalue())
+
+
+class Cut(NamedTuple):
+    """A picture, and what to cut from it: its framing, or with `crop` a random part resized to that side."""
+
+    handle: Handle
+    framing: Framing
+    crop: int | None = None
+    chance: Sequence[float] = ()  # decides the part
+
+    def pixels(self) -> np.ndarray:
+        handle, framing, crop, chance = self
+        if not crop:
+            is_framed = isinstance(handle, np.ndarray) and handle.shape == framing.shape
+            return np.asarray(handle) if is_framed else framing.apply(as_picture(handle, framing.decode_side))
+        from PIL import Image
+
+        picture = as_picture(handle, _DECODED_PER_CROPPED * crop)
+        part = picture.crop(random_box(*picture.size, random.Random(repr(tuple(chance)))))
+        resized = part.resize((crop, crop), Image.Resampling.BILINEAR)
+        return np.atleast_3d(np.asarray(resized.convert("L" if framing.channels == 1 else "RGB")))
+
+
+def random_box(width: int, height: int, chance: random.Random) -> tuple[int, int, int, int]:
+    """Left, top, right and bottom of ImageNet's training crop (Szegedy et al., 2015), by torchvision's rule."""
+    for _ in range(_CROP_ATTEMPTS):
+        area, aspect = width * height * chance.uniform(SMALLEST_AREA, 1), WIDEST_ASPECT ** chance.uniform(-1, 1)
+        wide, tall = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))
+        if 0 < wide <= width and 0 < tall <= height:
+            left, top = chance.randint(0, width - wide), chance.randint(0, height - tall)
+            return left, top, left + wide, top + tall
+    wide, tall = min(width, round(height * WIDEST_ASPECT)), min(height, round(width * WIDEST_ASPECT))
+    left, top = (width - wide) // 2, (height - tall) // 2
+    return left, top, left + wide, top + tall

@@ -1,0 +1,115 @@
+"""Where pictures lie until they are decoded."""
+
+import hashlib
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cafeboost.data.handles import Encoded, Handle
+
+
+class Origin(Protocol):
+    def handle(self, index: int) -> Handle: ...
+
+    def fingerprints(self, indices: Tensor) -> Tensor: ...
+
+
+def fingerprint(content: bytes | memoryview) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], "little", signed=True)
+
+
+def _fingerprints(contents: Iterable[np.ndarray]) -> Tensor:
+    return torch.tensor([fingerprint(np.ascontiguousarray(each).data) for each in contents], dtype=torch.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Files:
+    paths: Sequence[str] | np.ndarray  # an array of bytes holds a million in a third of the room
+    digests: Tensor  # int64
+    root: str = ""  # comes before every path
+    upright: bool = True
+
+    def handle(self, index: int) -> Handle:
+        return Encoded(self.root + os.fsdecode(self.paths[index]), upright=self.upright)
+
+    def fingerprints(self, indices: Tensor) -> Tensor:
+        return self.digests[indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Packs:
+    """Files that each hold the encoded pictures of one shard, end to end."""
+
+    paths: Sequence[str]
+    shards: Sequence[str]
+    rows: np.ndarray  # for each picture: its pack, its row in the shard, its start, its length and its fingerprint
+
+    def handle(self, index: int) -> Handle:
+        pack, row, start, length, _ = self.rows[index].tolist()
+        return Encoded(f"{self.shards[pack]}, row {row}", span=(self.paths[pack], start, length))
+
+    def fingerprints(self, indices: Tensor) -> Tensor:
+        return torch.from_numpy(self.rows[:, -1])[indices]
+
+
+@dataclass(frozen=True, eq=False)
+class Copies:
+    """Encoded pictures in memory, end to end. This is how a model stores them."""
+
+    encoded: Tensor  # uint8
+    borders: Tensor  # one more than there are pictures
+    upright: Tensor
+
+    @classmethod
+    def of(cls, pictures: Iterable[Encoded]) -> Self:
+        whole, borders, upright = bytearray(), [0], []
+        for each in pictures:
+            whole += each.read()
+            borders.append(len(whole))
+            upright.append(each.upright)
+        encoded = torch.from_numpy(np.frombuffer(whole, np.uint8))
+        return cls(encoded, torch.tensor(borders), torch.tensor(upright, dtype=torch.bool))
+
+    def handle(self, index: int) -> Handle:
+        return Encoded("an exemplar", content=self._content(index).tobytes(), upright=bool(self.upright[index]))
+
+    def fingerprints(self, indices: Tensor) -> Tensor:
+        return _fingerprints(map(self._content, indices.tolist()))
+
+    def _content(self, index: int) -> np.ndarray:
+        start, stop = self.borders[index : index + 2].tolist()
+        return self.encoded.numpy()[start:stop]
+
+
+@dataclass(frozen=True, eq=False)
+class Arrays:
+    pixels: Tensor
+
+    def handle(self, index: int) -> np.ndarray:
+        return self.pixels[index].cpu().numpy()
+
+    def fingerprints(self, indices: Tensor) -> Tensor:
+        return _fingerprints(map(self.handle, indices.tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class Joined:
+    """Some pictures of each of several origins."""
+
+    origins: Sequence[Origin]
+    places: np.ndarray  # for each picture: its origin, and its index there
+
+    def handle(self, index: int) -> Handle:
+        origin, place = self.places[index].tolist()
+        return self.origins[origin].handle(place)
+
+    def fingerprints(self, indices: Tensor) -> Tensor:
+        (origins, places), found = torch.from_numpy(self.places)[indices].unbind(1), torch.empty_like(indices)
+        for number, origin in enumerate(self.origins):
+            found[origins == number] = origin.fingerprints(places[origins == number])
+        return found
