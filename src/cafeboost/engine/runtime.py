@@ -77,7 +77,7 @@ class Runtime:
         module.to(self.device)
         for layer in module.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+                layer.weight.data = layer.weight.data.to(memory_format=torch.channels_last)
 
     def frozen(self, backbone: Backbone) -> Backbone:
         twin = backbone.frozen()
