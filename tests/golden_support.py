@@ -86,7 +86,12 @@ def phase(task, labels, features, net=None, **extra):
     def pool_output(rows=slice(None), mirrored=False):
         return net.finish(Trunk(features[rows])) if net else output(features[rows])
 
-    shared = {"fresh": len(labels), "notes": Notes(), "progress": Progress()}
+    shared = {
+        "fresh": len(labels),
+        "notes": Notes(),
+        "progress": Progress(),
+        "features": lambda: pool_output().features,
+    }
     return SimpleNamespace(net=net, task=task, labels=labels, output=pool_output, **(shared | extra))
 
 

@@ -362,12 +362,10 @@ def test_there_is_one_backward_pass_and_the_engine_names_no_method():
 
 
 def test_a_few_rows_are_extracted_alone_to_the_same_features(tmp_path):
-    progress, recipe = Recorder(), Recipe("icarl", epochs=0, memory_per_class=4, readouts=["nme"])
-    alone = trained(tmp_path / "alone", recipe, TASKS[:1], progress=progress)
+    progress, settings = Recorder(), {"preset": "cpu", "epochs": 0, "memory_per_class": 4}
+    alone = trained(tmp_path / "alone", Recipe("icarl", readouts=["nme"], **settings), TASKS[:1], progress=progress)
     assert progress.passes == len(TASKS[0]) + len(alone._model.memory)  # all plain, and only the exemplars mirrored
-    shared = trained(
-        tmp_path / "shared", Recipe("icarl", epochs=0, memory_per_class=4, readouts=["ame", "nme"]), TASKS[:1]
-    )
+    shared = trained(tmp_path / "shared", Recipe("icarl", readouts=["ame", "nme"], **settings), TASKS[:1])
     assert differences(alone, shared) == [
         "ame/means",
         *(f"confidence/ame.{key}" for key in ("outcomes", "scale", "typical")),

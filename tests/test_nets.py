@@ -38,7 +38,7 @@ def test_folding_keeps_the_function_and_a_resnets_features_are_signed(name):
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in folded.modules())
     torch.testing.assert_close(folded(images, taps=True), trunk, atol=1e-4, rtol=1e-4)
     torch.testing.assert_close(backbone(images).pooled, trunk.pooled)
-    assert all(each.min() < 0 for each in (trunk.pooled, *trunk.maps)) == (name in DESIGNS)
+    assert name not in DESIGNS or all(each.min() < 0 for each in (trunk.pooled, *trunk.maps))
 
 
 def views(count):

@@ -88,7 +88,7 @@ def test_a_gain_is_over_the_host_with_the_same_settings_even_if_another_is_bette
     (group,) = groups_in(Path(__file__).parent.parent / "results" / "turbo-trials")
     assert "layers" in group.variants[0].label
     hosts = {row["gain over"] for row in rows_of(summary(group)) if row["method"].startswith("rda+cafeboost")}
-    assert hosts == {'rda readouts=["rda", "lda", "ranpac"]'}
+    assert hosts == {'rda readouts=["rda", "lda", "ranpac"] base_phase.epochs=6'}
 
 
 def test_a_result_cannot_make_a_method_file_run(runs, tmp_path, call):

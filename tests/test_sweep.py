@@ -2,7 +2,6 @@
 
 import json
 import math
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -214,6 +213,6 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
     assert done.stdout.count("paper scale only") == 2
 
 
-def test_only_the_whole_data_set_passes_for_it():
+def test_only_the_whole_data_set_passes_for_it(tmp_path):
     with pytest.raises(InputError, match="100 images to train on, not 50,000"):
-        papers.named(replace(toy_dataset(100, 1), name="part"), "cifar100")
+        papers.load_named({"cifar100": save_npz(toy_dataset(100, 1), tmp_path / "part.npz")}, "cifar100", Recorder())

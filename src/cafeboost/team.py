@@ -87,7 +87,7 @@ class Team:
             header, payload = json.loads(self._heard()), self._heard()
             if "error" in header:
                 raise getattr(errors, header["error"], OSError)(header["message"])
-            return header.get("value", payload)  # type: ignore[no-any-return]
+            return header.get("value", payload)
         try:
             result = work()
         except (CafeboostError, OSError) as error:
@@ -126,5 +126,10 @@ ALONE = Team()
 def assembled(cuda: bool) -> Team:
     if not dist.is_initialized():
         dist.init_process_group("nccl" if cuda else "gloo", timeout=None if cuda else _PATIENCE)
-        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+        atexit.register(_disband)
     return Team(dist.get_rank(), dist.get_world_size(), dist.new_group(timeout=_PATIENCE, backend="gloo"))
+
+
+def _disband() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
