@@ -47,9 +47,9 @@ def scale() -> str:
         for each in (small, large)
     ]
     rows.append(["**growth**", *(f"{large[key] / small[key]:.2f} times" for key in ("seconds", "peak_memory_mb"))])
-    peak = f"{index['peak_memory_mb']} ({index['after_imports_mb']} before it)"
+    peak = f"{index['peak_memory_mb'] - index['after_imports_mb']}, beside {index['after_imports_mb']} of imports"
     rows.append([f"an index of {index['paths']:,} paths, cut into phases", f"{index['seconds']:.0f}", peak])
-    return markdown(["whole process", "seconds", "peak MB"], rows)
+    return markdown(["", "seconds", "peak MB"], rows)
 
 
 def loading() -> str:
