@@ -1,8 +1,9 @@
 PYTHON ?= python3
 DATA ?= cifar100
 BIN := .venv/bin
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test bench bench-steps study
+.PHONY: demo test coverage bench bench-steps study
 
 demo: .venv/.installed
 	$(BIN)/cafeboost run
@@ -12,7 +13,10 @@ test: .venv/.installed-dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+coverage: .venv/.installed-dev
+	$(PYTEST) --cov
 
 bench: .venv/.installed-bench
 	$(BIN)/python benchmarks/icarl.py --data "$(DATA)" --out results/benchmarks/icarl-cpu.json

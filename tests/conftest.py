@@ -1,13 +1,17 @@
 import subprocess
 import sys
+from unittest.mock import patch
 
 import pytest
 import torch
+from hypothesis import settings
 
 from cafeboost.cli import main
 
 # The networks here are tiny, and the tests run in parallel.
 torch.set_num_threads(1)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
 pytest.register_assert_rewrite("support", "golden_support", "photo_support")
 
 
@@ -16,6 +20,13 @@ def private_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("CAFEBOOST_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     return tmp_path / "cache"
+
+
+@pytest.fixture(autouse=True, scope="session")
+def no_waiting_for_the_disk():
+    """Syncing matters only in a power cut. test_faults.py checks that it is asked for."""
+    with patch("os.fsync", lambda descriptor: None):
+        yield
 
 
 @pytest.fixture(scope="session")

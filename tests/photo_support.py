@@ -45,7 +45,7 @@ def save_transformer(folder, kind="vit"):
     return folder
 
 
-def save_timm(folder, architecture="test_resnet", **preprocessing):
+def save_timm(folder, architecture="test_resnet", arguments=None, **preprocessing):
     import timm
     from safetensors.torch import save_file
 
@@ -54,10 +54,11 @@ def save_timm(folder, architecture="test_resnet", **preprocessing):
     stated = {"input_size": [3, 32, 32], "crop_pct": 0.9, **preprocessing}
     # Untrained residual branches that start at zero would get no gradient.
     options = {"zero_init_last": False} if "resnet" in architecture else {}
-    model = timm.create_model(architecture, pretrained_cfg_overlay=stated, **options)
+    model = timm.create_model(architecture, pretrained_cfg_overlay=stated, **options, **arguments or {})
     save_file(model.state_dict(), folder / "model.safetensors")
     kept = {key: value for key, value in model.pretrained_cfg.items() if key not in ("hf_hub_id", "url")}
-    (folder / "config.json").write_text(json.dumps({"architecture": architecture, "pretrained_cfg": kept}))
+    config = {"architecture": architecture, "pretrained_cfg": kept} | ({"model_args": arguments} if arguments else {})
+    (folder / "config.json").write_text(json.dumps(config))
     return folder
 
 

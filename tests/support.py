@@ -17,7 +17,7 @@ from cafeboost.progress import Progress
 from cafeboost.recipe import overlay
 from cafeboost.settings import flatten
 
-CPU = Compute(device="cpu")
+CPU = Compute(device="cpu", cache=True)
 UNCACHED = Compute(device="cpu", cache=False)
 FROZEN = ("ncm", "lda", "rda", "fecam", "ranpac")
 _SHORT_STAGES = {"podnet": "finetune", "bic": "fit", "cafeboost": "module", "balanced": "finetune"}

@@ -39,6 +39,7 @@ protocol.steps = 2
 compute.device = "cpu"
 runs = [{ grid.method = ["lucir", "lucir+fragile.py", "icarl"] }, { method = "lucir", base_phase.lr = 1e30 }]
 """
+SWEEP = ("sweep", "grid.toml", "--method-file", "fragile.py")
 
 
 @pytest.fixture(autouse=True)
@@ -56,11 +57,11 @@ def results(folder):
 @pytest.mark.skipif(os.name != "posix", reason="sends SIGKILL")
 def test_ray_gives_the_serial_results_and_outlives_a_worker(tmp_path, call):
     (tmp_path / "kill").touch()
-    done = cli("sweep", "grid.toml", "--ray", "--out", "on ray", "--results", "from ray")
+    done = cli(*SWEEP, "--ray", "--out", "on ray", "--results", "from ray")
     assert "1 of 4 runs failed" in done.stderr, done.stderr
     assert "diverged" in done.stderr
     assert not (tmp_path / "kill").exists()
-    serial = call("sweep", "grid.toml", "--results", "serial", "--set", "compute.cache=false")
+    serial = call(*SWEEP, "--results", "serial", "--set", "compute.cache=false")
     assert done.returncode == serial.returncode == 1
     ours, expected = results(tmp_path / "from ray"), results(tmp_path / "serial")
     assert ours.keys() == expected.keys()
@@ -92,10 +93,10 @@ def test_a_task_with_several_gpus_starts_a_rank_for_each(tmp_path, private_cache
     ],
 )
 def test_impossible_resources_are_refused(flags, cause, call):
-    done = call("sweep", "grid.toml", *flags)
+    done = call(*SWEEP, *flags)
     assert (done.returncode, cause in done.stderr) == (2, True)
 
 
 def test_without_ray_its_install_command_is_named(call, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    assert 'pip install ".[ray]"' in call("sweep", "grid.toml", "--ray").stderr
+    assert "needs the 'ray' extra: pip install ray" in call(*SWEEP, "--ray").stderr

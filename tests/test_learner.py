@@ -44,7 +44,11 @@ def test_a_commit_leaves_only_json_and_the_safetensors_that_it_names(model):
     named = {
         f"{digest[:24]}.safetensors" for each in (record, *record["history"]) for digest in each["tensors"].values()
     }
-    assert {path.name for path in model.rglob("*") if path.is_file()} - {".lock"} == {"model.json", *named}
+    assert {path.name for path in model.rglob("*") if path.is_file()} - {".lock"} == {
+        "model.json",
+        "model.spare.json",
+        *named,
+    }
 
 
 def test_damage_is_named(model):
@@ -63,7 +67,7 @@ def test_damage_is_named(model):
     ("old", "new", "message"),
     [
         ('"class 1"', '"class 7"', "does not match its digest"),
-        ('"format": 1', '"format": 2', "needs a newer"),
+        ('"format": 1', '"format": 3', "does not match its digest"),
         ("{", "[", "damaged"),
     ],
 )

@@ -323,7 +323,7 @@ def test_a_missing_decoder_and_a_guessed_depth_take_one_line_each(root, heard, m
         (root / "cat" / f"{index}{name}").write_bytes((SAMPLES / name).read_bytes())
     survey(folders.read(root, heard), heard)
     assert len(heard.notes) == 2
-    assert heard.once("2 files", "cafeboost[heic]")
+    assert heard.once("2 files", "pip install pillow-heif")
     assert heard.once("2 16-bit grey pictures", "CAFEBOOST_GREY_BITS")
 
 

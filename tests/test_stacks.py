@@ -32,6 +32,8 @@ REFUSED = {
     "podnet+balanced": "already ends with",
 }
 PAIRS = [f"{base}+{add_on}" for base in BASES for add_on in ADD_ONS if f"{base}+{add_on}" not in REFUSED]
+EVERY_METHOD = BASES + [f"lucir+{add_on}" for add_on in ADD_ONS]
+WITH_BATCH_NORM, TINY = [*EVERY_METHOD, *FROZEN], {"backbone": "tiny"}
 VARIANTS = [
     ("icarl+cafeboost+dce", {"icarl": {"form": "sigmoid"}}),
     ("lucir+dde", {"dce": {"form": "exact"}, "mer": {"learn": True, "fit": {"epochs": 2}}}),
@@ -54,7 +56,9 @@ def test_a_senseless_stack_is_refused_with_its_reason(stack, reason):
 
 
 @pytest.mark.parametrize(
-    ("stack", "settings"), [(stack, {}) for stack in [*BASES, *FROZEN, *PAIRS]] + VARIANTS, ids=str
+    ("stack", "settings"),
+    [(stack, {} if stack in WITH_BATCH_NORM else TINY) for stack in [*BASES, *FROZEN, *PAIRS]] + VARIANTS,
+    ids=str,
 )
 def test_stopped_reloaded_and_resumed_equals_unbroken(stack, settings, tmp_path):
     recipe = tiny(stack, **settings)
@@ -74,13 +78,10 @@ def one_by_one(base, steps):
     return [toy_images(range(base), 6), *(toy_images([base + step], 6) for step in range(steps))]
 
 
-EVERY_METHOD = BASES + [f"lucir+{add_on}" for add_on in ADD_ONS]
-
-
 @pytest.mark.parametrize("stack", EVERY_METHOD)
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()
-    learner = trained(tmp_path / "model", tiny(stack, epochs=1), one_by_one(4, 25), progress=progress)
+    learner = trained(tmp_path / "model", tiny(stack, epochs=1, **TINY), one_by_one(4, 25), progress=progress)
     assert len(learner.classes) == 29
     assert all(math.isfinite(value) for *_, losses in progress.epochs for value in losses.values())
     assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
@@ -103,7 +104,7 @@ def test_zero_exemplars_work_or_are_refused_up_front(stack, tmp_path):
         with pytest.raises(InputError, match=r"exemplars|keeps every image"):
             tiny(stack, memory_per_class=0)
         return
-    learner = trained(tmp_path / "model", tiny(stack, memory_per_class=0))
+    learner = trained(tmp_path / "model", tiny(stack, memory_per_class=0, **TINY))
     assert len(learner._model.memory) == 0
     scores = learner.scores(PROBE.pixels)
     assert list(scores) == ["cnn"]
@@ -127,7 +128,7 @@ def test_a_class_of_one_image(stack, tmp_path):
 
 @pytest.mark.parametrize("stack", EVERY_METHOD)
 def test_an_update_may_bring_no_new_class(stack, tmp_path):
-    learner = trained(tmp_path / "model", tiny(stack), [TASKS[0], toy_images([1, 2], 3, seed=5)])
+    learner = trained(tmp_path / "model", tiny(stack, **TINY), [TASKS[0], toy_images([1, 2], 3, seed=5)])
     assert [each["images"] for each in learner.info()["classes"]] == [10, 13, 13, 10]
     reopened = Learner.open(tmp_path / "model")
     reopened.learn(TASKS[1])

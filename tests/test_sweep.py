@@ -100,12 +100,12 @@ def test_a_bad_grid_is_refused_before_anything_runs(text, cause, grid, call):
 def test_a_sweep_shares_base_phases_goes_past_a_failure_and_skips_what_is_done(grid, call):
     Path("broken.py").write_text(BROKEN, encoding="utf-8")
     path = grid('grid.method = ["lucir", "lucir+broken.py", "lucir+mer", "icarl", "lucir"]')
-    plan = call("sweep", path, "--dry-run")
+    plan = call("sweep", path, "--method-file", "broken.py", "--dry-run")
     assert "4 runs: 0 done, 4 to do from 2 base phases, in roughly 0:" in plan.stdout
     assert "repeats an earlier run" in plan.stderr
     assert not Path("runs").exists()
 
-    done = call("sweep", path, "--results", "kept")
+    done = call("sweep", path, "--method-file", "broken.py", "--results", "kept")
     assert done.returncode == 1
     assert done.stderr.endswith("1 of 4 runs failed; the first is lucir+broken.py: RuntimeError: no good\n")
     kept = {each.recipe["method"]: each for each in find_records([Path("kept")], Recorder())}

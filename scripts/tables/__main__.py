@@ -7,6 +7,7 @@ import causal
 import cifar
 import claims
 import compute
+import faults
 import photos
 import regimes
 import speed
@@ -16,7 +17,7 @@ from common import ROOT
 from cafeboost.study.charts import encoded
 
 PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-TOPICS = (causal, cifar, claims, photos, regimes, speed, turbo)
+TOPICS = (causal, cifar, claims, faults, photos, regimes, speed, turbo)
 TABLES = {table.__name__: table for topic in TOPICS for table in topic.TABLES}
 PLOTS = (*compute.PLOTS, *regimes.PLOTS)
 

@@ -8,12 +8,13 @@ if TYPE_CHECKING:
     from cafeboost.data.images import Images
     from cafeboost.data.photos.decode import read_image
     from cafeboost.engine.runtime import Compute
-    from cafeboost.errors import InputError, RefusedError
+    from cafeboost.errors import CafeboostError, InputError, RefusedError
     from cafeboost.learner import Learner
     from cafeboost.method import AddOn, Base
     from cafeboost.model.prediction import Prediction
     from cafeboost.net.heads import Head
     from cafeboost.net.net import Calibrator, Neck
+    from cafeboost.progress import Progress
     from cafeboost.recipe import Recipe
     from cafeboost.schedule import Schedule
     from cafeboost.stage import Loss, Plan, Stage, Step, Task, Watcher
@@ -22,6 +23,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AddOn",
     "Base",
+    "CafeboostError",
     "Calibrator",
     "Compute",
     "Head",
@@ -32,6 +34,7 @@ __all__ = [
     "Neck",
     "Plan",
     "Prediction",
+    "Progress",
     "Recipe",
     "RefusedError",
     "Schedule",
@@ -50,8 +53,9 @@ _HOMES = {
     "Compute": "engine.runtime",
     "read_image": "data.photos.decode",
     "Prediction": "model.prediction",
-    **dict.fromkeys(["InputError", "RefusedError"], "errors"),
+    **dict.fromkeys(["CafeboostError", "InputError", "RefusedError"], "errors"),
     "Learner": "learner",
+    "Progress": "progress",
     "Recipe": "recipe",
     "Schedule": "schedule",
     "Head": "net.heads",

@@ -17,7 +17,7 @@ class InputError(CafeboostError, ValueError):
 
 
 class DamagedError(InputError):
-    """A stored file is missing or does not match its digest."""
+    """A stored file is missing, or is not what was written."""
 
 
 class BusyError(InputError):
@@ -44,8 +44,14 @@ def unknown(kind: str, name: str, valid: Iterable[str]) -> InputError:
     return InputError(f"unknown {kind} {name!r}; {hint}")
 
 
-def missing_extra(purpose: str, extra: str) -> InputError:
-    return InputError(f'{purpose} needs the {extra!r} extra; in cafeboost\'s folder, run: pip install ".[{extra}]"')
+def needs_extra(extra: str, package: str) -> str:
+    """The command names the package itself, so it works however cafeboost was installed."""
+    return f"needs the {extra!r} extra: pip install {package}"
+
+
+def cause(error: Exception) -> str:
+    """Of a library's exception, in one line."""
+    return " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
 
 
 def printable(text: str) -> str:

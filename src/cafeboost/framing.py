@@ -1,9 +1,9 @@
 """How a picture of any size becomes a network's input."""
 
-from typing import TYPE_CHECKING, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 import numpy as np
-from pydantic import PositiveInt
+from pydantic import Field
 
 from cafeboost.settings import Settings
 
@@ -11,13 +11,14 @@ if TYPE_CHECKING:
     from PIL import Image
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
+_Side = Annotated[int, Field(gt=0, le=8192)]
 
 
 class Framing(Settings):
     """Resize to `resize`, then cut `size` out of the centre. Both are height and width."""
 
-    size: tuple[PositiveInt, PositiveInt]
-    resize: tuple[PositiveInt, PositiveInt]
+    size: tuple[_Side, _Side]
+    resize: tuple[_Side, _Side]
     fit: Literal["cover", "stretch", "contain"] = "cover"
     """`cover` and `contain` keep the aspect, so that the picture covers `resize` or lies inside it."""
     interpolation: Interpolation = "bicubic"
@@ -28,8 +29,7 @@ class Framing(Settings):
     @classmethod
     def of_shape(cls, shape: tuple[int, ...]) -> Self:
         """For a network that takes images of this height, width and number of channels."""
-        size = (shape[0], shape[1])
-        return cls(size=size, resize=size, channels=1 if shape[2] == 1 else 3)
+        return cls.parse({"size": shape[:2], "resize": shape[:2], "channels": 1 if shape[2] == 1 else 3})
 
     def scaled_to(self, side: int) -> Self:
         """The same view, with `side` pixels along its shorter side."""

@@ -1,7 +1,7 @@
 """A model that learns classes a few at a time, and the folder that holds it."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from cafeboost.model.scoring import Scorer
 from cafeboost.model.state import Model, fitted_pixels
 from cafeboost.model.summary import summarise
 from cafeboost.model.update import Update
-from cafeboost.progress import Progress
+from cafeboost.progress import Logged, Progress
 from cafeboost.recipe import Recipe
 
 PathLike = str | os.PathLike[str]
@@ -34,12 +34,12 @@ Source = PathLike | Images
 
 
 class Learner:
-    """Made by `create` or `open`. Each change is committed whole; after a kill, the same `learn` resumes."""
+    """Made by `create` or `open`. Each change is committed whole; after a kill, the same call finishes it."""
 
-    def __init__(self, path: PathLike, recipe: Recipe, compute: Compute | None, history: int = HISTORY) -> None:
+    def __init__(self, path: PathLike, recipe: Recipe, compute: Compute | None) -> None:
         self.path, self.recipe = Path(path), recipe
-        self._runtime = Runtime(compute or Compute(cache=False))
-        self._archive, self._history = Archive(self.path, self._runtime.team), history
+        self._runtime = Runtime(compute or Compute())
+        self._archive, self._history = Archive(self.path, self._runtime.team), HISTORY
         self._loaded: Model | None = None
         self._predictors: dict[str, Predictor] = {}
 
@@ -71,7 +71,7 @@ class Learner:
         for file in method_files:
             registry.load_method(Path(file))
         for name in archive.record["recipe"]["method"].split("+"):
-            if name not in registry.method_names():
+            if name not in registry.BUILT_IN and name not in registry.method_names():
                 raise InputError(
                     f"{path} uses the method {name!r}; install it, or pass its file (--method-file, `method_files`)"
                 )
@@ -102,13 +102,14 @@ class Learner:
         `check` would fall by more than `max_drop` points, `RefusedError` is raised and nothing changes. Only an
         oracle read-out sees `past`.
         """
-        progress, before = progress or Progress(), self._model if self.classes else None
+        progress, before = progress or Logged(), self._model if self.classes else None
         checked = None if check is None else _images(check, "test", strict, progress)
         guard = None if checked is None else Check(before, checked, max_drop, progress)
         images, prints = intake.without_repeats(_images(source, "train", strict, progress), before, progress)
         if not len(images):
+            self._archive.tidy()
             return Change()
-        update = Update(before, self.recipe, self._runtime, images, prints, past, progress)
+        update = Update(before, self.recipe, self._runtime, images, prints, past.checked() if past else None, progress)
         with self._archive.changing(first=self.recipe):
             after = update.carry_out(self._archive.folder)
             try:
@@ -118,7 +119,6 @@ class Learner:
                 raise
             self._archive.commit(after, f"update {len(after.phases)}", self._history)
             self._become(after)
-            self._archive.abandon_update()
         return change
 
     def predict(
@@ -141,7 +141,7 @@ class Learner:
         progress: Progress | None = None,
     ) -> Iterator[Prediction]:
         """`predict`, giving each answer as soon as it is known."""
-        model, progress = self._model, progress or Progress()
+        model, progress = self._model, progress or Logged()
         name = model.readout_named(readout)
         if name not in self._predictors:
             self._predictors[name] = Predictor(model, name)
@@ -157,37 +157,50 @@ class Learner:
         self, source: Source, readout: str | None = None, *, strict: bool = False, progress: Progress | None = None
     ) -> Evaluation:
         """Accuracy on labelled images: on the test split, if the source has splits."""
-        model, progress = self._model, progress or Progress()
+        model, progress = self._model, progress or Logged()
         readout = model.readout_named(readout)
         return evaluate(model, _images(source, "test", strict, progress), readout, progress)
 
     def info(self) -> dict[str, Any]:
         """The classes, the recipe, what is retained of the images, and what `rollback` can undo."""
-        return summarise(self._archive)
+        record, about = self._archive.record, self._archive.reading(lambda: summarise(self._archive))
+        if self._archive.record != record:  # another process has changed the model
+            self._loaded, self._predictors = None, {}
+        return about
 
     def rename(self, old: str, new: str) -> None:
-        self._edit(editing.renamed(self._model, self._spelling(old), nfc(new)), "rename", HISTORY)
+        self._edit(
+            ["rename", old, new], HISTORY, lambda model: (editing.renamed(model, self._spelling(old), nfc(new)), [])
+        )
 
     def forget(self, *names: str, history: bool = False) -> list[str]:
         """Remove classes with their images, and with `history` all earlier versions. Returns the traces that remain."""
         if not (names or history):
             raise InputError("name the classes to forget, or ask to forget the history")
-        model, traces = editing.without(self._model, list(map(self._spelling, names))) if names else (self._model, [])
-        self._edit(model, "forget", 0 if history else HISTORY)
+
+        def without(model: Model) -> tuple[Model, list[str]]:
+            return editing.without(model, list(map(self._spelling, names))) if names else (model, [])
+
+        traces = self._edit(["forget", names, history], 0 if history else HISTORY, without)
         return traces + ["the history holds it whole, for rollback"] * (not history)
 
     def rollback(self) -> str:
         """Undo the last change for good, and say which it was. If an update is unfinished, only that is undone."""
-        with self._archive.changing():
+        with self._archive.changing("rollback") as receipt:
+            if receipt.committed:
+                return receipt.outcome
             if self._archive.is_updating():
+                receipt.write("the unfinished update")
                 self._archive.abandon_update()
-                return "the unfinished update"
-            undone, earlier = self._archive.record.get("change", ""), self._archive.earlier()
-            model = self._archive.load(earlier, self._runtime)  # a damaged past must not replace a sound present
+                return receipt.outcome
+            earlier, undone = self._archive.earlier()
+            # A damaged past must not replace a sound present.
+            model = self._archive.reading(lambda: self._archive.load(earlier, self._runtime))
             self._archive.abandon_update()
+            receipt.write(" and ".join(undone))
             self._archive.replace(earlier)
             self._become(model)
-        return undone
+        return receipt.outcome
 
     def export(self, path: PathLike, readout: str | None = None) -> None:
         """Write one ONNX file, after checking in onnxruntime that it scores as this model does."""
@@ -198,7 +211,9 @@ class Learner:
     def _model(self) -> Model:
         if not self.classes:
             raise InputError(f"{self.path} has learned nothing yet")
-        self._loaded = self._loaded or self._archive.load(self._archive.record, self._runtime)
+        if not self._loaded:
+            self._loaded = self._archive.reading(lambda: self._archive.load(self._archive.record, self._runtime))
+            self.recipe = self._loaded.recipe
         return self._loaded
 
     def _become(self, model: Model) -> None:
@@ -207,16 +222,18 @@ class Learner:
     def _spelling(self, name: str) -> str:
         return name if name in self.classes else nfc(name)
 
-    def _edit(self, model: Model, change: str, history: int) -> None:
-        with self._archive.changing():
-            if self._archive.is_updating():
-                raise InputError(f"{self.path} has an unfinished update; repeat it, or give it up with `rollback`")
-            self._archive.abandon_update()
-            self._archive.commit(model, change, history)
-            self._become(model)
+    def _edit(self, request: list[Any], history: int, edit: Callable[[Model], tuple[Model, list[str]]]) -> list[str]:
+        with self._archive.changing(request) as receipt:
+            if not receipt.committed:
+                model, traces = edit(self._model)
+                if self._archive.is_updating():
+                    raise InputError(f"{self.path} has an unfinished update; repeat it, or give it up with `rollback`")
+                self._archive.abandon_update()
+                receipt.write(traces)
+                self._archive.commit(model, request[0], history)
+                self._become(model)
+        return receipt.outcome
 
 
 def _images(source: Source, split: str, strict: bool, progress: Progress) -> Images:
-    if isinstance(source, Images) and not len(source):
-        raise InputError("there are no images")
-    return source if isinstance(source, Images) else load_images(source, split, strict, progress)
+    return source.checked() if isinstance(source, Images) else load_images(source, split, strict, progress)

@@ -1,6 +1,9 @@
-"""What long work tells its caller. The library itself prints nothing."""
+"""What long work tells its caller."""
 
+import logging
 from collections.abc import Mapping
+
+from cafeboost.errors import printable
 
 
 class Progress:
@@ -32,3 +35,10 @@ class Progress:
 
     def phase_scored(self, index: int, classes: int, accuracy: Mapping[str, float]) -> None:
         """A phase was tested: accuracy in percent for each read-out."""
+
+
+class Logged(Progress):
+    """For a caller who gives no other, and must still hear of a skipped file."""
+
+    def note(self, text: str) -> None:
+        logging.getLogger("cafeboost").warning(printable(text))

@@ -1,17 +1,24 @@
 """Strict, frozen settings, and the dotted keys by which files and flags name them."""
 
 import json
+import os
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from types import NoneType
 from typing import Any, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from cafeboost import limits
 from cafeboost.errors import InputError, unknown
 
 Flat = dict[str, Any]
+
+# tomllib needs memory that grows with the square of a dotted key's parts.
+_KEY_PART = r"""\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+"""
+_DEEP_KEY = re.compile(f"(?:{_KEY_PART}){{{limits.NESTING.most}}}")
 
 
 class Settings(BaseModel):
@@ -99,8 +106,10 @@ def parse_assignment(text: str) -> Flat:
     if not (key and equals and value):
         raise InputError(f"expected KEY=VALUE, not {text!r}")
     try:
-        return flatten({key: tomllib.loads(f"value = {value}")["value"]})
-    except tomllib.TOMLDecodeError:
+        return flatten({key: _parsed(f"value = {value}", key)["value"]})
+    except InputError:
+        raise
+    except ValueError:
         return flatten({key: value})
 
 
@@ -108,17 +117,45 @@ def check_names(values: Flat) -> None:
     for key in ("data", "method", "preset"):
         if key in values and not (isinstance(values[key], str) and values[key]):
             raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
+        if key in values and re.search(r"[\x00-\x1f]", values[key]):  # as "C:\new\train" gives
+            raise InputError(f"{key} cannot be {values[key]!r}; write a Windows path in 'single quotes'")
+
+
+def check_method_files(values: Flat, allowed: Collection[Path], config: Path) -> None:
+    """A settings file alone never gets code run: any Python file that it names must be on the command line too."""
+    parts = (part.strip() for part in str(values.get("method")).split("+"))
+    for name in (part for part in parts if part.endswith(".py")):
+        if os.path.abspath(os.path.expanduser(name)) not in (os.path.abspath(each) for each in allowed):  # noqa: PTH100, PTH111
+            raise InputError(f"{config} asks to run the code in {name}; if you trust it, add --method-file {name}")
 
 
 def read_config(path: Path) -> Flat:
     """A TOML file of settings, or a JSON one such as the `recipe` of a result."""
     try:
-        content = path.read_bytes()
-        text = content.decode(json.detect_encoding(content))  # Windows editors write BOMs and UTF-16
-        return flatten(json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text))
+        content = limits.CONFIG.read(path)
+        return flatten(_parsed(content.decode(json.detect_encoding(content)), path))  # Windows writes BOMs and UTF-16
+    except InputError:
+        raise
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InputError(f"{path} is not UTF-8 text; save it as UTF-8") from None
     except ValueError as error:
-        raise InputError(f"{path} is not a valid settings file: {error}") from None
+        hint = "; write a Windows path in 'single quotes'" * bool(re.search("Unescaped|hex value", str(error)))
+        raise InputError(f"{path} is not a valid settings file: {error}{hint}") from None
+
+
+def _parsed(text: str, subject: object) -> dict[str, Any]:
+    if _DEEP_KEY.search(text):
+        raise limits.NESTING.error(subject)
+    try:
+        tree = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+    except RecursionError:
+        raise limits.NESTING.error(subject) from None
+    level: list[Any] = [tree]
+    for _ in range(limits.NESTING.most):
+        branches = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for branch in branches for each in branch if isinstance(each, dict | list)]
+    if level:
+        raise limits.NESTING.error(subject)
+    return tree

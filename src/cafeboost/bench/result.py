@@ -48,8 +48,8 @@ class Result:
         return content
 
     def save(self) -> None:
-        write_atomically(self.path / "result.json", readable_json(self.to_json()))
         self._plot(self.path / "accuracy.png")
+        write_atomically(self.path / "result.json", readable_json(self.to_json()))  # last, since it means "done"
 
     def _plot(self, path: Path) -> None:
         from matplotlib.figure import Figure

@@ -17,10 +17,10 @@ from cafeboost.data.images import Dataset
 from cafeboost.data.photos.listing import some
 from cafeboost.data.sources import load_dataset
 from cafeboost.engine.runtime import Compute, Runtime
-from cafeboost.errors import InputError
+from cafeboost.errors import DamagedError, InputError
 from cafeboost.learner import Learner
 from cafeboost.model.archive import Archive
-from cafeboost.progress import Progress
+from cafeboost.progress import Logged, Progress
 from cafeboost.recipe import Recipe
 from cafeboost.store.folder import Folder, digest_json
 from cafeboost.store.shared import folder_of
@@ -43,8 +43,8 @@ def run(
     `protocol` is a name such as "cifar100-b50-5" or settings such as `{"base": 50, "steps": 5}`. `data` is a name or
     a path, by default the built-in sample. The same call resumes an unfinished run and returns a finished one.
     """
-    progress, compute = progress or Progress(), compute or Compute()
-    runtime = Runtime(compute)
+    progress, compute = progress or Logged(), compute or Compute()
+    runtime = Runtime(compute.model_copy(update={"cache": compute.cache is not False}))
     if isinstance(protocol, str):
         named_data, protocol = parse_name(protocol)
         data = named_data if data is None else data
@@ -63,7 +63,7 @@ def run(
         if len(scored) == len(scenario.sizes):
             progress.note(f"{folder.path} already holds this run, finished")
         else:
-            learner = _open_learner(folder.path / "model", recipe, runtime, len(scored))
+            learner = _open_learner(folder.inside(folder.path / "model"), recipe, runtime, len(scored))
         for phase in range(len(scored), len(scenario.sizes)):
             progress.phase_started(phase, len(scenario.sizes), sum(work[:phase]), sum(work))
             if len(_phases(learner)) == phase:  # or else it was committed, but not yet scored
@@ -78,6 +78,7 @@ def run(
             progress.phase_scored(phase, len(tested.names), accuracy)
         result = _result(folder.path, recipe, scenario, name, state)
         runtime.team.told(result.save)
+        folder.sweep()
     return result
 
 
@@ -94,7 +95,12 @@ def _load(data: str | os.PathLike[str] | Dataset, protocol: Protocol, progress: 
 def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
     if not folder.has(RECORD):
         folder.write(RECORD, {**identity, "phases": []})
-    state = folder.read(RECORD)
+    try:
+        state = folder.read(RECORD)
+    except DamagedError as error:
+        raise DamagedError(
+            f"{error}; its model folder does not need it, but the run must start again elsewhere"
+        ) from None
     if changed := difference(state, identity):
         raise InputError(f"{folder.path} holds a run with {changed}; choose another folder, or delete that one")
     return state
@@ -102,11 +108,13 @@ def _open_state(folder: Folder, identity: dict[str, Any]) -> dict[str, Any]:
 
 def _open_learner(path: Path, recipe: Recipe, runtime: Runtime, phases_scored: int) -> Learner:
     if not phases_scored and not Archive(path, runtime.team).exists():
-        return Learner(path, recipe, runtime.compute, history=0)
-    learner = Learner.open(path, compute=runtime.compute)
+        learner = Learner(path, recipe, runtime.compute)
+    else:
+        learner = Learner.open(path, compute=runtime.compute)
+        if len(_phases(learner)) - phases_scored not in (0, 1) or learner._archive.history:
+            raise InputError(f"{path} is not the model that this run left; choose another folder")
+        learner._archive.tidy()
     learner._history = 0
-    if len(_phases(learner)) - phases_scored not in (0, 1) or learner._archive.history:
-        raise InputError(f"{path} is not the model that this run left; choose another folder")
     return learner
 
 

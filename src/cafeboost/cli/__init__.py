@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from cafeboost import __version__, launcher
+from cafeboost.cli.cache import cache
 from cafeboost.cli.diagnose import diagnose
 from cafeboost.cli.inspect import evaluate, info
 from cafeboost.cli.learn import learn
@@ -26,7 +27,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 for command in (learn, predict, evaluate, info, export, rollback, rename, forget):
     app.command(rich_help_panel="Your own photos")(command)
-for benchmark in (run, sweep, reproduce, report, diagnose):
+for benchmark in (run, sweep, reproduce, report, diagnose, cache):
     app.command(rich_help_panel="Benchmarks")(benchmark)
 app.command("list", rich_help_panel="Benchmarks")(list_things)
 
@@ -56,7 +57,13 @@ def main() -> None:
     atexit.register(gc.freeze)
     try:
         app(prog_name="cafeboost")
-    except (CafeboostError, OSError) as error:
+    except (CafeboostError, OSError, MemoryError) as error:
         where = f"rank {place.rank}: " if (place := launcher.place()) else ""
-        print(f"error: {where}{printable(str(error))}", file=sys.stderr)
+        print(f"error: {where}{printable(_cause(error))}", file=sys.stderr)
         sys.exit(error.exit_status if isinstance(error, CafeboostError) else 1)
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    return "out of memory" if isinstance(error, MemoryError) else str(error)

@@ -50,7 +50,9 @@ def learn(
     from cafeboost.cli.display import showing_progress, speaks
 
     flags = {"method": method, "preset": preset, "backbone": backbone, "memory_per_class": memory}
-    values = settings_of(flags | {"epochs": epochs, "seed": seed, "compute.device": device}, assignments, config)
+    values = settings_of(
+        flags | {"epochs": epochs, "seed": seed, "compute.device": device}, assignments, config, method_files
+    )
     with showing_progress() as progress:
         learner = _learner(model, values, method_files or [])
         allowed = {} if max_drop is None else {"max_drop": max_drop}
@@ -67,7 +69,7 @@ def _learner(path: Path, values: "Flat", method_files: list[Path]) -> "Learner":
     from cafeboost.recipe import Recipe
 
     of_compute = {key: values.pop(key) for key in list(values) if key.startswith("compute.")}
-    compute = Compute.parse({"compute.cache": False} | of_compute, "compute.")
+    compute = Compute.parse(of_compute, "compute.")
     archive = Archive(path, Runtime(compute).team)
     if archive.is_free() and (values or not archive.exists()):
         for file in method_files:

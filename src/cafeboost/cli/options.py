@@ -31,16 +31,21 @@ Strict = Annotated[bool, Option("--strict", help="Stop at a file that cannot be 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def settings_of(flags: "Flat", assignments: list[str] | None, config: Path | None) -> "Flat":
+def settings_of(
+    flags: "Flat", assignments: list[str] | None, config: Path | None = None, method_files: list[Path] | None = None
+) -> "Flat":
     from cafeboost.recipe import overlay
-    from cafeboost.settings import check_names, parse_assignment, read_config
+    from cafeboost.settings import check_method_files, check_names, parse_assignment, read_config
 
     values = {key: value for key, value in flags.items() if value is not None}
     for assignment in assignments or []:
         for key, value in parse_assignment(assignment).items():
             if values.setdefault(key, value) != value:
                 raise InputError(f"{key} is given twice, as {values[key]!r} and as {value!r}")
-    values = overlay(read_config(config) if config else {}, values)
+    of_file = read_config(config) if config else {}
+    if config and "method" not in values:
+        check_method_files(of_file, method_files or (), config)
+    values = overlay(of_file, values)
     check_names(values)
     return values
 

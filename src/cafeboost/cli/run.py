@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated
 
-from cafeboost.cli.options import Assignments, Config, Device, option, settings_of
+from cafeboost.cli.options import Assignments, Config, Device, MethodFiles, option, settings_of
 
 
 def run(
@@ -21,9 +21,11 @@ def run(
     device: Device = None,
     config: Config = None,
     assignments: Assignments = None,
+    method_files: MethodFiles = None,
     out: Annotated[Path | None, option("DIR", "The run's folder. Default: one under runs/.")] = None,
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
+    from cafeboost import registry
     from cafeboost.bench.run import run as run_benchmark
     from cafeboost.cli.display import print_result, showing_progress, speaks
     from cafeboost.study.job import Job
@@ -42,7 +44,9 @@ def run(
         "protocol.validation": validation,
         "compute.device": device,
     }
-    job = Job.parse(settings_of(flags, assignments, config))
+    for file in method_files or ():
+        registry.load_method(file)
+    job = Job.parse(settings_of(flags, assignments, config, method_files))
     with showing_progress() as progress:
         protocol = job.protocol.to_json()
         result = run_benchmark(job.recipe, protocol, data=job.data, out=out, compute=job.compute, progress=progress)

@@ -29,6 +29,9 @@ def sweep(
     data: Annotated[str | None, option("SOURCE", "A data set's name or path, in place of the file's.")] = None,
     device: Device = None,
     assignments: Assignments = None,
+    method_files: Annotated[
+        list[Path] | None, option("FILE", "Allow this Python file, which FILE names as a method.", "--method-file")
+    ] = None,
     out: Out = Path("runs"),
     results: Results = None,
     dry_run: DryRun = False,
@@ -44,8 +47,8 @@ def sweep(
     from cafeboost.study.sweep import Sweep
 
     cluster = cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
-    jobs, notes = read_grid(file, settings_of({"data": data, "compute.device": device}, assignments, None)), Lines()
-    planned = Sweep(jobs, load_dataset, out, results, notes)
+    jobs = read_grid(file, settings_of({"data": data, "compute.device": device}, assignments), method_files or ())
+    planned = Sweep(jobs, load_dataset, out, results, Lines())
     print_entries(planned)
     print_line(summary(planned))
     if not dry_run:

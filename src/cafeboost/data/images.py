@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from cafeboost.data import pictures
-from cafeboost.data.pictures import Pixels
+from cafeboost.data.pictures import Pictures, Pixels
+from cafeboost.errors import InputError
 
 _IMAGES_AT_ONCE = 256
 
@@ -24,6 +26,25 @@ class Images:
     def shape(self) -> tuple[int, int, int]:
         height, width, channels = self.pixels.shape[1:]
         return height, width, channels
+
+    def checked(self) -> "Images":
+        """For images that a user put together, who may have arrays and lists."""
+        pixels = self.pixels if isinstance(self.pixels, Pictures) else _as_tensor(self.pixels, "pixels")
+        labels, names = _as_tensor(self.labels, "labels"), tuple(self.names)
+        if not labels.numel():
+            raise InputError("there are no images")
+        if isinstance(pixels, Tensor) and (pixels.dtype != torch.uint8 or pixels.shape[3:] not in ((1,), (3,))):
+            shape = tuple(pixels.shape)
+            raise InputError(f"pixels must be uint8, count x height x width x 1 or 3, not {pixels.dtype} {shape}")
+        if labels.shape != (len(pixels),) or labels.is_floating_point():
+            raise InputError(
+                f"{len(pixels)} images need as many integer labels, not {labels.dtype} {tuple(labels.shape)}"
+            )
+        if not all(isinstance(name, str) and name for name in names) or len(set(names)) < len(names):
+            raise InputError("the names of the classes must be text, and all different")
+        if (labels := labels.long()).min() < 0 or labels.max() >= len(names):
+            raise InputError(f"a label is a position among the {len(names)} names, from 0")
+        return Images(pixels, labels, tuple(map(str, names)))
 
     def counts(self) -> list[int]:
         """The number of images under each name."""
@@ -53,6 +74,13 @@ class Images:
         labels = torch.tensor([position.get(name, -1) for name in self.names], dtype=torch.int64)[self.labels]
         wanted = labels >= 0
         return Images(self.pixels if wanted.all() else self.pixels[wanted], labels[wanted], names)
+
+
+def _as_tensor(values: object, what: str) -> Tensor:
+    try:
+        return values if isinstance(values, Tensor) else torch.from_numpy(np.require(values, requirements=["C", "W"]))
+    except (TypeError, ValueError):
+        raise InputError(f"{what} must be one array of numbers") from None
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from cafeboost.engine.loop import batch_sizes
 from cafeboost.engine.workspace import Workspace
-from cafeboost.errors import BusyError, DamagedError, InputError
-from cafeboost.files import cache_root
+from cafeboost.errors import BusyError, InputError
 from cafeboost.settings import Settings
 from cafeboost.source_code import class_digest, file_digest
+from cafeboost.store import cache
 from cafeboost.store.folder import Folder, digest_json, digest_tensors
 from cafeboost.store.shared import folder_of
 
@@ -49,7 +49,7 @@ class Entry:
             return False
         try:
             weights = self._folder.tensors(self._folder.read(_RECORD), "net")
-        except DamagedError as error:
+        except InputError as error:
             self._work.progress.note(f"{error}; training the base phase again")
             return False
         self._work.net.load_state_dict(self._work.net.state_dict() | weights)
@@ -62,16 +62,24 @@ class Entry:
                 self._folder.write(_RECORD, {}, {"net": _active_state(self._work)})
             except OSError as error:
                 self._work.progress.note(f"the base phase was not cached: {error}")
+            try:
+                if self._folder.own:
+                    cache.trim(cache.BASE_PHASES)
+            except OSError as error:
+                self._work.progress.note(f"the cache was not kept within its limit: {error}")
 
 
 @contextmanager
 def entry(work: Workspace) -> Iterator[Entry]:
     """Holds the entry's lock, so that runs started together train their shared base phase once."""
+    work.runtime.team.told(cache.limit)  # a wrong one is refused now, and not after the training
     with ExitStack() as locks:
         folder: Folder | None
         try:
             team = work.runtime.team
-            folder = folder_of(team, cache_root() / "base-phases" / team.told(lambda: _key(work))[:32], (_RECORD,))
+            path = cache.place(cache.BASE_PHASES, team.told(lambda: _key(work)))
+            team.told(lambda: locks.enter_context(cache.using(path)))
+            folder = folder_of(team, path, (_RECORD,))
             try:
                 locks.enter_context(folder.locked())
             except BusyError:

@@ -34,8 +34,8 @@ class Compute(Settings):
     """Compile the backbone; by default, for long stages on CUDA."""
     graphs: bool = True
     """On CUDA, record a training step once and replay it."""
-    cache: bool = True
-    """Share base phases between runs."""
+    cache: bool | None = None
+    """Share base phases in the cache. By default a run does, and `learn`, whose photos may be private, does not."""
     resident_mb: NonNegativeInt | None = None
     """Stream a phase's images if they would take more, decoded. By default 2,000, or half of a GPU's free memory."""
     workers: NonNegativeInt | None = None

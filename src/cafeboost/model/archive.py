@@ -1,183 +1,174 @@
 """A model's folder: the model, the few before it, and an unfinished update."""
 
-import json
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from cafeboost import registry
-from cafeboost.data import pictures
-from cafeboost.data.images import Images
 from cafeboost.engine import checkpoint
 from cafeboost.engine.runtime import Runtime
 from cafeboost.errors import DamagedError, InputError
-from cafeboost.framing import Framing
-from cafeboost.model.building import blank_net, grow
-from cafeboost.model.state import Class, Model, label_names
-from cafeboost.net import pretrained
+from cafeboost.model import stored
+from cafeboost.model.receipt import Receipt
+from cafeboost.model.state import Model
+from cafeboost.model.stored import Record
 from cafeboost.net.backbone import Backbone
-from cafeboost.readouts.confidence import Confidence
 from cafeboost.recipe import Recipe
 from cafeboost.store.folder import Folder, Tensors
 from cafeboost.store.shared import folder_of
 from cafeboost.team import ALONE, Team
 
 HISTORY = 3
-_RECORD = "model"
-Record = dict[str, Any]
+_RECORD, _SPARE = "model", "model.spare"
+
+Value = TypeVar("Value")
 
 
 class Archive:
     """The history lies inside the model's own record, so one atomic write moves both."""
 
     def __init__(self, path: Path, team: Team = ALONE) -> None:
-        self.folder, self._team = folder_of(team, path, (_RECORD, checkpoint.RECORD)), team
+        self.folder, self._team = folder_of(team, path, (_RECORD, _SPARE, checkpoint.RECORD)), team
         self.record: Record = {}  # as it was last read or written here
         self._backbone: tuple[Backbone, str] | None = None  # the last one loaded or committed, and its digest
-
-    def exists(self) -> bool:
-        return self.folder.has(_RECORD)
-
-    def is_free(self) -> bool:
-        """True if making a model here would destroy nothing that was learned."""
-        return not self.folder.read(_RECORD)["phases"] if self.exists() else self.folder.is_unused()
-
-    def read(self) -> None:
-        if not self.exists():
-            raise InputError(f"{self.folder.path} is not a model folder: it has no {self.folder.file(_RECORD).name}")
-        self.record = self.folder.read(_RECORD)
-
-    @contextmanager
-    def changing(self, first: Recipe | None = None) -> Iterator[None]:
-        """Be the only writer. With `first`, a new folder becomes a model's, unless the input is refused."""
-        with self.folder.locked():
-            self.record = self._team.told(lambda: self.record)  # only the first rank takes back a refused beginning
-            if (self.folder.read(_RECORD) != self.record) if self.record else not self.is_free():
-                raise InputError(f"{self.folder.path} has changed since it was opened; open it again")
-            if self.record or not first:
-                yield
-                return
-            self.begin(first)
-            try:
-                yield
-            except InputError:
-                # Or the next attempt, without flags, would inherit this recipe.
-                if (own := self.folder.own) and not self._is_updating(own):
-                    own.remove(_RECORD)
-                    self.record = {}
-                raise
-
-    def is_updating(self) -> bool:
-        return self._is_updating(self.folder)
-
-    def _is_updating(self, folder: Folder) -> bool:
-        """A checkpoint can also be left from an update that was committed, if a kill came just then."""
-        try:
-            return folder.read(checkpoint.RECORD)["task"] >= len(self.record["phases"])
-        except DamagedError:
-            return False
-
-    def begin(self, recipe: Recipe) -> None:
-        """Mark the folder as a model's. An unfinished first update is kept only if it had this recipe."""
-        if self.exists() and self.folder.read(_RECORD)["recipe"] != recipe.to_json():
-            self.abandon_update()
-        self._write({"recipe": recipe.to_json(), "classes": [], "phases": []})
-
-    def commit(self, model: Model, change: str, history: int = HISTORY) -> None:
-        backbone = model.net.backbone
-        latest: Record = self.record | {"history": []}
-        content = {
-            "change": change,
-            "recipe": model.recipe.to_json(),
-            "framing": model.framing.model_dump(mode="json"),
-            "pretrained": backbone.blueprint.model_dump(mode="json") if model.recipe.pretrained else None,  # type: ignore[union-attr,operator]
-            "classes": [each._asdict() for each in model.classes],
-            "phases": model.phases,
-            "history": [latest, *self.history][:history] if latest["phases"] else [],
-        }
-        parts: dict[str, Tensors | str] = dict(_parts(model))
-        if self._backbone and self._backbone[0] is backbone:
-            parts["backbone"] = self._backbone[1]
-        self._write(content, parts)
-        self._backbone = backbone, self.record["tensors"]["backbone"]
 
     @property
     def history(self) -> list[Record]:
         return self.record.get("history", [])
 
-    def earlier(self) -> Record:
-        """The record that `rollback` would restore."""
+    def exists(self) -> bool:
+        return self.folder.has(_RECORD) or self.folder.has(_SPARE)
+
+    def is_free(self) -> bool:
+        """True if making a model here would destroy nothing that was learned."""
+        return not self._on_disk()["phases"] if self.exists() else self.folder.is_unused()
+
+    def is_updating(self) -> bool:
+        return self._is_updating(self.folder)
+
+    def read(self) -> None:
+        if not self.exists():
+            raise InputError(f"{self.folder.path} is not a model folder: it has no {self.folder.file(_RECORD).name}")
+        self.record = self._on_disk()
+
+    def reading(self, work: Callable[[], Value]) -> Value:
+        """Readers take no lock, so a writer may delete what `record` names. Then `work` is done on the new record."""
+        while True:
+            try:
+                return work()
+            except (DamagedError, FileNotFoundError) as error:
+                if (latest := self._on_disk()) == self.record:
+                    raise DamagedError(f"{error}; {self._way_back()}") from error
+                self.record = latest
+
+    def load(self, record: Record, runtime: Runtime) -> Model:
+        model = stored.model_of(record, self.folder, runtime)
+        self._backbone = model.net.backbone, record["tensors"]["backbone"]
+        return model
+
+    def earlier(self) -> tuple[Record, list[str]]:
+        """What `rollback` would restore, and what it would undo. A damaged model goes back until it is sound."""
         if not self.history:
             raise InputError(f"{self.folder.path} has no earlier version to go back to")
-        return self.history[0] | {"history": self.history[1:]}
+        place = next((place for place, each in enumerate(self.history) if self._is_sound(each)), 0)
+        place = 0 if place and self._is_sound(self.record) else place
+        undone = [each["change"] for each in (self.record, *self.history[:place])]
+        return self.history[place] | {"history": self.history[place + 1 :]}, undone
 
-    def replace(self, record: Record) -> None:
-        """Write a record whose tensors are already here."""
-        self._write(record)
+    @contextmanager
+    def changing(self, request: Any = None, first: Recipe | None = None) -> Iterator[Receipt]:
+        """Be the only writer, and tidy up afterwards. With `first`, a new folder becomes a model's."""
+        with self.folder.locked():
+            self.record = self._team.told(lambda: self.record)  # only the first rank takes back a refused beginning
+            if (self._on_disk() != self.record) if self.record else not self.is_free():
+                raise InputError(f"{self.folder.path} has changed since it was opened; open it again")
+            own = Receipt(self.folder, request, [self.record, bool(self.record) and self.is_updating()])
+            with self._beginning(None if self.record else first):
+                yield own
+            if self.record["phases"]:
+                self.folder.write(_SPARE, self.record)
+            if not self.is_updating():
+                self.abandon_update()
+            own.remove()
+
+    def tidy(self) -> None:
+        """Finish what a change that died after its commit left undone."""
+        with self.changing():
+            pass
+
+    def begin(self, recipe: Recipe) -> None:
+        """Mark the folder as a model's. An unfinished first update is kept only if it had this recipe."""
+        if self.exists() and self._on_disk()["recipe"] != recipe.to_json():
+            self.abandon_update()
+        self.replace({"recipe": recipe.to_json(), "classes": [], "phases": []})
+
+    def commit(self, model: Model, change: str, history: int = HISTORY) -> None:
+        latest: Record = self.record | {"history": []}
+        earlier = [latest, *self.history][:history] if latest["phases"] else []
+        parts: dict[str, Tensors | str] = dict(stored.parts_of(model))
+        if self._backbone and self._backbone[0] is model.net.backbone:
+            parts["backbone"] = self._backbone[1]
+        self.replace({"change": change, **stored.record_of(model), "history": earlier}, parts)
+        self._backbone = model.net.backbone, self.record["tensors"]["backbone"]
+
+    def replace(self, record: Record, parts: dict[str, Tensors | str] | None = None) -> None:
+        """Without `parts`, the record's tensors are already here."""
+        self.folder.write(_RECORD, record, parts)
+        self.record = self.folder.read(_RECORD)
 
     def abandon_update(self) -> None:
         self.folder.remove(checkpoint.RECORD)
 
-    def load(self, record: Record, runtime: Runtime) -> Model:
-        recipe, classes = Recipe.from_json(record["recipe"]), tuple(Class(**each) for each in record["classes"])
-        framing = Framing.model_validate_json(json.dumps(record["framing"]))
-        blueprint = record["pretrained"] and pretrained.Blueprint.model_validate_json(json.dumps(record["pretrained"]))
-        with ThreadPoolExecutor(1) as pool:  # the files are read while the backbone's library takes seconds to import
-            reading = {part: pool.submit(self.folder.tensors, record, part) for part in record["tensors"]}
-            if blueprint:
-                pretrained.import_library(blueprint)
-        parts = {part: future.result() for part, future in reading.items()}
-        backbone = pretrained.rebuild(blueprint, parts["backbone"]) if blueprint else None
-        net = blank_net(recipe, framing, backbone)
-        for task in recipe.tasks([phase["new"] for phase in record["phases"]]):
-            grow(net, recipe, task)
-        own = backbone.state_dict() if backbone else parts["backbone"]
-        net.load_state_dict({f"backbone.{name}": tensor for name, tensor in own.items()} | parts["net"])
-        self._backbone = net.backbone, record["tensors"]["backbone"]
-        runtime.place(net)
-        readouts, confidences = {}, {}
-        for name in recipe.readouts:
-            readouts[name] = registry.READOUTS[name](recipe.readout_options[name])
-            readouts[name].restore(_section(f"{name}/", parts["readouts"]))
-            readouts[name].to(runtime.device)
-            confidences[name] = Confidence(**_section(f"{name}/", parts["confidence"]))
-        memory, held_out = (
-            Images(pictures.from_tensors(each, framing), each["labels"], label_names(classes))
-            for each in stored_images(parts["images"])
-        )
-        rest = (classes, tuple(record["phases"]), memory, held_out, parts["learned"]["rows"])
-        return Model(recipe, runtime, framing, net.eval(), readouts, confidences, *rest)
+    @contextmanager
+    def _beginning(self, recipe: Recipe | None) -> Iterator[None]:
+        if recipe:
+            self.begin(recipe)
+        try:
+            yield
+        except InputError:
+            # Or the next attempt, without flags, would inherit this recipe.
+            if recipe and (own := self.folder.own) and not (self.record["phases"] or self._is_updating(own)):
+                own.remove(_RECORD)
+                self.record = {}
+            raise
 
-    def _write(self, content: Record, parts: dict[str, Tensors | str] | None = None) -> None:
-        self.folder.write(_RECORD, content, parts)
-        self.record = self.folder.read(_RECORD)
+    def _is_updating(self, folder: Folder) -> bool:
+        """A checkpoint can also be left from an update that was committed, if a kill came just then."""
+        try:
+            return folder.read(checkpoint.RECORD)["task"] >= len(self.record["phases"])
+        except (DamagedError, FileNotFoundError):
+            return False
 
+    def _on_disk(self) -> Record:
+        try:
+            return stored.checked(self.folder.read(_RECORD), self.folder.file(_RECORD))
+        except DamagedError as error:
+            try:
+                stored.checked(self.folder.read(_SPARE), _SPARE)
+            except InputError:
+                raise error from None
+            raise DamagedError(f"{error}; to get it back, copy {self.folder.file(_SPARE)} to its place") from None
 
-def stored_images(part: Tensors) -> list[Tensors]:
-    """The exemplars and the held-out images."""
-    return [_section(f"{name}/", part) for name in ("memory", "held")]
+    def _is_sound(self, record: Record) -> bool:
+        try:
+            self.folder.check(record)
+        except DamagedError:
+            return False
+        return True
 
-
-def _parts(model: Model) -> dict[str, Tensors]:
-    images = {"memory": model.memory, "held": model.held_out}
-    return {
-        # Apart from the rest, so that a backbone that did not change keeps its file.
-        "backbone": model.net.backbone.state_dict(),
-        "net": {name: each for name, each in model.net.state_dict().items() if not name.startswith("backbone.")},
-        "readouts": _sections({name: each.state() for name, each in model.readouts.items()}),
-        "confidence": _sections({name: each.state_dict() for name, each in model.confidences.items()}),
-        "images": _sections(
-            {name: pictures.to_tensors(each.pixels) | {"labels": each.labels} for name, each in images.items()}
-        ),
-        "learned": {"rows": model.learned},
-    }
-
-
-def _sections(sections: dict[str, Tensors]) -> Tensors:
-    return {f"{section}/{name}": tensor for section, tensors in sections.items() for name, tensor in tensors.items()}
-
-
-def _section(prefix: str, tensors: Tensors) -> dict[str, Any]:
-    return {name.removeprefix(prefix): tensor for name, tensor in tensors.items() if name.startswith(prefix)}
+    def _way_back(self) -> str:
+        path, from_a_copy = self.folder.path, "restore it from a copy of the folder"
+        if self._is_sound(self.record):
+            if all(map(self._is_sound, self.history)):
+                is_own = set(self.record["recipe"]["method"].split("+")) - set(registry.BUILT_IN)
+                return "has your method's code changed since?" if is_own else from_a_copy
+            return f"only earlier versions need it, and `cafeboost forget {path} --history` drops them"
+        if any(map(self._is_sound, self.history)):
+            return f"{from_a_copy}, or undo {' and '.join(self.earlier()[1])} with `cafeboost rollback {path}`"
+        recipe = Recipe.from_json(self.record["recipe"])
+        rest = {part: digest for part, digest in self.record["tensors"].items() if part != "backbone"}
+        untouched = recipe.pretrained and recipe.base.frozen and not recipe.general.base_phase.epochs
+        if untouched and self._is_sound({"tensors": rest}):
+            return f"{from_a_copy}, or from a new model on {recipe.general.backbone}, which has the same file"
+        return from_a_copy

@@ -5,6 +5,7 @@ from collections import Counter
 import torch
 from torch import Tensor
 
+from cafeboost import limits
 from cafeboost.data import pictures
 from cafeboost.data.images import Images
 from cafeboost.data.photos.listing import lookalikes, plural, some
@@ -46,7 +47,9 @@ def with_classes_of(images: Images, model: Model | None, progress: Progress) -> 
         if known & set(group) and set(group) - known:
             progress.note(f"{' and '.join(map(repr, group))} differ only in case or outer spaces, but are two classes")
     extended = (each._replace(images=each.images + counts[each.name or "\0"]) for each in old)
-    return (*extended, *(Class(name, count, update) for name, count in counts.items() if name not in known))
+    classes = (*extended, *(Class(name, count, update) for name, count in counts.items() if name not in known))
+    limits.CLASSES.check(len(classes), "the model, with these images")
+    return classes
 
 
 def held_out_rows(labels: Tensor, prints: Tensor, share: float, already: Tensor) -> Tensor:

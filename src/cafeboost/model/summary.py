@@ -7,12 +7,19 @@ from typing import Any
 import torch
 
 from cafeboost.data.pictures import fingerprints, from_tensors
-from cafeboost.model.archive import Archive, stored_images
+from cafeboost.files import size_of
+from cafeboost.model.archive import Archive
+from cafeboost.model.stored import interpreting, stored_images
 from cafeboost.recipe import Recipe
 from cafeboost.store.folder import Tensors
 
 
 def summarise(archive: Archive) -> dict[str, Any]:
+    with interpreting(archive.folder):
+        return _summary(archive)
+
+
+def _summary(archive: Archive) -> dict[str, Any]:
     record, folder = archive.record, archive.folder
     recipe = Recipe.from_json(record["recipe"])
     parts = {part: folder.tensors(record, part) for part in record.get("tensors", {})}
@@ -23,6 +30,8 @@ def summarise(archive: Archive) -> dict[str, Any]:
     earlier = [
         _retained({part: folder.tensors(each, part) for part in ("images", "readouts")}) for each in archive.history
     ]
+    for each in archive.history:
+        folder.check(each, but=record)
     return {
         "classes": [
             {"name": each["name"], "images": each["images"], "update": each["update"] + 1, "stored": images[label]}
@@ -44,7 +53,7 @@ def summarise(archive: Archive) -> dict[str, Any]:
         "preprocessing": record.get("framing"),
         "can_undo": [each["change"] for each in [record, *archive.history][: len(archive.history)]],
         "unfinished_update": archive.is_updating(),
-        "bytes": sum(path.stat().st_size for path in folder.path.rglob("*") if path.is_file()),
+        "bytes": size_of(folder.path),
         "recipe": record["recipe"],
     }
 

@@ -47,3 +47,7 @@ class _SharedFolder(Folder):
     def remove(self, record: str) -> None:
         if self.own:
             self.own.remove(record)
+
+    def sweep(self) -> None:
+        if self.own:
+            self.own.sweep()

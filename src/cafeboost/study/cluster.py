@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cafeboost.errors import CafeboostError, InputError, missing_extra
+from cafeboost.errors import CafeboostError, InputError, needs_extra
 from cafeboost.files import cache_root
 from cafeboost.progress import Progress
 from cafeboost.settings import Flat
@@ -34,7 +34,7 @@ class Cluster:
 
     def __post_init__(self) -> None:
         if not find_spec("ray"):
-            raise missing_extra("running on Ray", "ray")
+            raise InputError(f"running on Ray {needs_extra('ray', 'ray')}")
         if self.cpus is not None and self.cpus < 1:
             raise InputError(f"a run needs at least 1 core, not {self.cpus}")
         if self.gpus is not None and not (0 <= self.gpus <= 1 or (self.gpus > 1 and float(self.gpus).is_integer())):

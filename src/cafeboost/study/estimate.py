@@ -35,7 +35,7 @@ class Estimator:
         if network not in self._paces:
             self._paces[network] = _seconds_per_pass(job, scenario)
         pace = self._paces[network]
-        if not (stage.schedule.epochs and job.compute.cache):
+        if not stage.schedule.epochs or job.compute.cache is False:
             return Estimate(pace * passes)
         # Good enough for an estimate. The cache itself goes by a digest of everything.
         images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Collection
 from functools import reduce
 from itertools import product
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import Any
 
 from cafeboost.errors import InputError
 from cafeboost.recipe import expand_shorthand, overlay
-from cafeboost.settings import Flat, flatten, read_config
+from cafeboost.settings import Flat, check_method_files, flatten, read_config
 from cafeboost.study.job import Job
 
 _MOST_RUNS = 10_000
@@ -18,7 +19,7 @@ _GRID = "grid."
 Axes = dict[str, list[Any]]
 
 
-def read_grid(path: Path, flags: Flat) -> list[Job]:
+def read_grid(path: Path, flags: Flat, method_files: Collection[Path] = ()) -> list[Job]:
     """`flags` win over the file, and replace an axis of the same name."""
     shared = read_config(path)
     runs, jobs = shared.pop("runs", [{}]), list[Job]()
@@ -33,6 +34,8 @@ def read_grid(path: Path, flags: Flat) -> list[Job]:
             raise InputError(f"{path} describes more than {_MOST_RUNS:,} runs")
         for shared_point, own_point in product(_points(outer), _points(inner)):
             values = reduce(overlay, (shared, shared_point, own, own_point, flags))
+            if "method" not in flags:
+                check_method_files(values, method_files, path)
             title = describe(
                 {key: values[key] for key in expand_shorthand(own | shared_point | own_point) if key in values}
             )

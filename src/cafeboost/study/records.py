@@ -9,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
+from cafeboost import limits
 from cafeboost.bench.metrics import Bias, Metrics
 from cafeboost.bench.planning import Identity
 from cafeboost.bench.protocol import Protocol
@@ -20,7 +21,7 @@ from cafeboost.settings import Flat, flatten
 from cafeboost.store.folder import FORMAT
 
 RESULT = "result.json"
-_OTHER_FILES = ("run.json", "model.json", "pending.json")
+_OTHER_FILES = ("run.json", "model.json", "model.spare.json", "pending.json", "receipt.json")
 
 
 class _Lenient(BaseModel):
@@ -65,7 +66,7 @@ class Record(_Lenient):
     @classmethod
     def read(cls, path: Path) -> Self:
         try:
-            content = json.loads(path.read_bytes())
+            content = json.loads(limits.RECORD.read(path))
             if content["format"] > FORMAT:
                 raise InputError(f"{path} has format {content['format']}, which needs a newer cafeboost")
             return cls.model_validate(content | {"path": path, "protocol": Protocol.parse(content["protocol"])})

@@ -5,6 +5,7 @@ from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
+from cafeboost import limits
 from cafeboost.data.photos.listing import some, split_named
 from cafeboost.data.photos.locate import Locator
 from cafeboost.data.photos.table import SAMPLE_LINES, Row, is_picture_name
@@ -36,6 +37,7 @@ def find_columns(path: Path, rows: list[Row], locator: Locator, progress: Progre
     if not body:
         raise InputError(f"{path}: has only a header, and lists no photos")
     width = len(header.cells) if header else _usual_width(body)
+    limits.CELLS.check(width * len(body), path)
     headings = [_plain(header.cell(column)) if header else "" for column in range(width)]
     values = [[row.cell(column) for row in body] for column in range(width)]
 

@@ -10,9 +10,10 @@ from typing import BinaryIO
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError, features
 
+from cafeboost import limits
 from cafeboost.data.photos import depth, kinds
-from cafeboost.data.photos.pillow_settings import MAX_MEGAPIXELS, decoding
-from cafeboost.errors import CafeboostError, InputError
+from cafeboost.data.photos.pillow_settings import decoding
+from cafeboost.errors import CafeboostError, InputError, cause, needs_extra
 
 _END_MARKERS = {"JPEG": b"\xff\xd9", "PNG": b"IEND"}
 _ZERO_TAIL = bytes(16)
@@ -82,11 +83,10 @@ def _reason(path: str, error: Exception) -> str:
         case UnidentifiedImageError():
             return "cannot be read: its header is damaged, cut short or of an unsupported variety"
         case Image.DecompressionBombError():
-            return f"has more than {MAX_MEGAPIXELS} megapixels"
+            return f"has more than {limits.MEGAPIXELS.most} megapixels"
         case depth.OutOfRangeError():
             return str(error)
-    cause = " ".join(str(getattr(error, "strerror", None) or error).split())
-    return f"cannot be read: {cause or type(error).__name__}"
+    return f"cannot be read: {cause(error)}"
 
 
 def _decode(path: str, file: BinaryIO, at_least: int | None, upright: bool) -> Image.Image:
@@ -128,7 +128,7 @@ def _require_decoder(path: str, kind: str) -> None:
         try:
             import pillow_heif
         except ImportError:
-            raise MissingDecoderError(path, 'is HEIC, which needs a decoder: pip install "cafeboost[heic]"') from None
+            raise MissingDecoderError(path, f"is HEIC, which {needs_extra('heic', 'pillow-heif')}") from None
         if "HEIF" not in Image.OPEN:
             pillow_heif.register_heif_opener()
 

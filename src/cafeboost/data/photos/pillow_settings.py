@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from PIL import Image
 
-MAX_MEGAPIXELS = 500
+from cafeboost import limits
 
 _IGNORE_PILLOW = ("ignore", None, Warning, re.compile(r"(PIL|pillow_heif)\b"), 0)
 
@@ -26,7 +26,7 @@ class _Decoding:
             self._threads += 1
             if self._threads == 1:
                 self._undo.callback(setattr, Image, "MAX_IMAGE_PIXELS", Image.MAX_IMAGE_PIXELS)
-                Image.MAX_IMAGE_PIXELS = MAX_MEGAPIXELS * 10**6 // 2  # Pillow refuses at twice its setting
+                Image.MAX_IMAGE_PIXELS = limits.MEGAPIXELS.most * 10**6 // 2  # Pillow refuses at twice its setting
                 # `catch_warnings` swaps the whole list, which would undo what other threads do meanwhile.
                 filters = cast(list[Any], warnings.filters)
                 filters.insert(0, _IGNORE_PILLOW)

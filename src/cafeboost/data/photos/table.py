@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 from typing import NamedTuple
 
+from cafeboost import limits
 from cafeboost.data.photos import kinds
 from cafeboost.data.photos.listing import split_named
 from cafeboost.errors import InputError
@@ -51,6 +52,7 @@ def is_workbook(path: Path) -> bool:
 def read_rows(path: Path, progress: Progress) -> list[Row]:
     """The rows that are not blank."""
     lines = io.StringIO(_text(path, progress).rstrip("\x1a"), newline=None).readlines()
+    limits.LINE.check(max(map(len, lines), default=0), path)
     start = "".join(lines[:20]).lstrip()
     if re.match(r'\{\s*"|\[\s*[\[{"]|<[?!a-zA-Z]', start):
         raise InputError(f"{path}: is JSON, XML or HTML; a manifest is a table with the columns path and label")
@@ -65,7 +67,8 @@ def is_picture_name(cell: str) -> bool:
 
 
 def _text(path: Path, progress: Progress) -> str:
-    data = path.read_bytes()
+    data = limits.TABLE.read(path)
+    limits.ROWS.check(max(data.count(b"\n"), data.count(b"\r")), path)
     encoding = json.detect_encoding(data)  # tells UTF-8, -16 and -32 apart, with or without a byte-order mark
     try:
         return data.decode(encoding)

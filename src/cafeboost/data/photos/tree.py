@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from cafeboost import limits
 from cafeboost.data.photos import kinds
 from cafeboost.data.photos.listing import nfc, plural, some
 from cafeboost.errors import InputError
@@ -40,10 +41,28 @@ class Folder:
         return [picture for folder in self.walk() for picture in folder.pictures]
 
 
+@dataclass(frozen=True)
+class _Way:
+    """The real folders from the root down to one, and how often the whole walk has come to each."""
+
+    chain: tuple[Path, ...] = ()
+    visits: Counter[Path] = field(default_factory=Counter)
+
+    def into(self, path: Path) -> "_Way":
+        self.visits[target := path.resolve()] += 1
+        limits.NESTING.check(len(self.chain), path)
+        limits.WAYS.check(self.visits[target], target)  # two links in each folder to the next double it at every level
+        return _Way((*self.chain, target), self.visits)
+
+    def leads_back(self, path: Path) -> bool:
+        target = path.resolve()
+        return any(folder.is_relative_to(target) for folder in self.chain)
+
+
 def scan(path: Path, progress: Progress) -> Folder:
     """Everything below `path`, sorted by name. There is at least one picture."""
     try:
-        root = _scan(path, (path.resolve(),))
+        root = _scan(path, _Way().into(path))
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror}") from error
     unsupported = _summarise([file for folder in root.walk() for file in folder.unsupported])
@@ -56,9 +75,9 @@ def scan(path: Path, progress: Progress) -> Folder:
     return root
 
 
-def has_pictures(path: Path, above: tuple[Path, ...] = ()) -> bool:
+def has_pictures(path: Path, above: _Way | None = None) -> bool:
     """Stops at the first picture."""
-    chain = (*above, path.resolve())
+    way = (above or _Way()).into(path)
     try:
         entries = _entries(path)
     except OSError:
@@ -68,18 +87,18 @@ def has_pictures(path: Path, above: tuple[Path, ...] = ()) -> bool:
             if not entry.is_dir():
                 if _is_picture(entry):
                     return True
-            elif not _leads_back(Path(entry), chain) and has_pictures(Path(entry), chain):
+            elif not way.leads_back(Path(entry)) and has_pictures(Path(entry), way):
                 return True
         except OSError:
             continue  # `scan` reports it
     return False
 
 
-def _scan(path: Path, chain: tuple[Path, ...]) -> Folder:
+def _scan(path: Path, way: _Way) -> Folder:
     folder = Folder(path)
     for entry in _entries(path):
         try:
-            _add(folder, entry, chain)
+            _add(folder, entry, way)
         except OSError:
             if kinds.extension(entry.name) in kinds.PICTURE_EXTENSIONS or entry.is_file(follow_symlinks=False):
                 folder.pictures.append(entry.path)
@@ -88,12 +107,12 @@ def _scan(path: Path, chain: tuple[Path, ...]) -> Folder:
     return folder
 
 
-def _add(folder: Folder, entry: os.DirEntry[str], chain: tuple[Path, ...]) -> None:
+def _add(folder: Folder, entry: os.DirEntry[str], way: _Way) -> None:
     if entry.is_dir():
-        if _leads_back(path := Path(entry), chain):
+        if way.leads_back(path := Path(entry)):
             folder.loops.append(entry.path)
         else:
-            folder.folders.append(_scan(path, (*chain, path.resolve())))
+            folder.folders.append(_scan(path, way.into(path)))
     elif _is_picture(entry):
         folder.pictures.append(entry.path)
     elif kinds.extension(entry.name) in kinds.UNSUPPORTED_EXTENSIONS:
@@ -106,11 +125,6 @@ def _entries(path: Path) -> list[os.DirEntry[str]]:
     with os.scandir(path) as entries:
         kept = [entry for entry in entries if not kinds.is_litter(entry.name)]
     return sorted(kept, key=lambda entry: (nfc(entry.name), entry.name))
-
-
-def _leads_back(path: Path, chain: tuple[Path, ...]) -> bool:
-    target = path.resolve()
-    return any(folder.is_relative_to(target) for folder in chain)
 
 
 def _is_picture(entry: os.DirEntry[str]) -> bool:

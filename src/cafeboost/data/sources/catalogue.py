@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from cafeboost.data.sources.download import RemoteFile, fetch
+from cafeboost.data.sources.download import RemoteFile, fetch, place_of
+from cafeboost.files import PARTIAL_SUFFIX
 from cafeboost.progress import Progress
 
 SAMPLE = Path(__file__).parent / "sample" / "fashion-mnist.npz"
@@ -76,3 +77,10 @@ def obtain(name: str, progress: Progress) -> Path:
     known = CATALOGUE[name]
     paths = [fetch(name, file, known.addresses, progress) for file in known.files]
     return paths[0] if len(paths) == 1 else paths[0].parent
+
+
+def downloaded() -> list[Path]:
+    """With what killed downloads left."""
+    places = (place_of(name, file) for name, known in CATALOGUE.items() for file in known.files)
+    patterns = ((path.parent, name) for path in places for name in (path.name, f".{path.name}.*{PARTIAL_SUFFIX}"))
+    return [path for folder, pattern in patterns for path in folder.glob(pattern)]

@@ -1,13 +1,13 @@
 """CIFAR-10 and CIFAR-100 in their python and binary versions, packed or unpacked."""
 
-import tarfile
 from collections.abc import Collection
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cafeboost.data.sources import pickles
+from cafeboost import limits
+from cafeboost.data.sources import archives, pickles
 from cafeboost.data.sources.contents import Contents, Split, open_unzipped, reading
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress
@@ -44,7 +44,7 @@ def recognises(path: Path) -> bool:
 
 
 def read(path: Path, progress: Progress) -> Contents:
-    files = _read_folder(path) if path.is_dir() else _read_archive(path)
+    files = _read_folder(path) if path.is_dir() else archives.members(path, FILES)
     layout = _layout(path, files)
 
     def split(*names: str) -> Split:
@@ -60,20 +60,7 @@ def _read_folder(folder: Path) -> dict[str, bytes]:
     for path in folder.iterdir():
         if path.name in FILES and path.is_file():
             with reading(path):
-                files[path.name] = path.read_bytes()
-    return files
-
-
-def _read_archive(path: Path) -> dict[str, bytes]:
-    files = {}
-    with open_unzipped(path) as stream, tarfile.open(fileobj=stream, mode="r:") as archive:
-        for member in archive:
-            name = PurePosixPath(member.name).name
-            if name in FILES and member.isfile() and (file := archive.extractfile(member)):
-                if name in files:
-                    raise InputError(f"{path}: holds more than one file named {name}")
-                files[name] = file.read()
-        stream.read()  # gzip checks its checksum only at the very end
+                files[path.name] = limits.ARCHIVE.read(path)
     return files
 
 

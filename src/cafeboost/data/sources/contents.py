@@ -11,9 +11,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from cafeboost import limits
 from cafeboost.data.images import Dataset, Images
+from cafeboost.data.photos.listing import some
 from cafeboost.data.pictures import Pictures
-from cafeboost.errors import CafeboostError, InputError
+from cafeboost.errors import CafeboostError, InputError, cause
 from cafeboost.progress import Progress
 
 TEST_SPLITS = ("test", "validation", "valid", "val")  # in order of preference
@@ -41,10 +43,6 @@ def reading(where: Path | str) -> Iterator[None]:
         raise InputError(f"{where}: cannot be read: {cause(error)}") from error
 
 
-def cause(error: Exception) -> str:
-    return " ".join(str(getattr(error, "strerror", None) or error).split()) or type(error).__name__
-
-
 def starts_with(path: Path, magic: bytes) -> bool:
     with path.open("rb") as file:
         return file.read(len(magic)) == magic
@@ -64,17 +62,19 @@ def choose_test_split(path: Path, labelled: Collection[str], progress: Progress)
 
 def to_dataset(name: str, path: Path, contents: Contents, progress: Progress) -> Dataset:
     train, test, listed = contents
+    limits.CLASSES.check(len(listed or ()), path)
     if listed is not None and (repeated := [text for text, count in Counter(listed).items() if count > 1]):
         raise InputError(f"{path}: two classes are named {repeated[0]!r}")
-    _check(f"{path}: the training split", train, listed)
+    places = None if listed is None else {text: place for place, text in enumerate(listed)}
+    _check(f"{path}: the training split", train, places)
     if test is not None:
-        _check(f"{path}: the test split", test, listed)
+        _check(f"{path}: the test split", test, places)
         _check_alike(path, train, test)
 
     # Classes come from the training labels, so that none is empty.
     values = np.unique(train.labels).tolist()
-    if listed is not None and _is_text(train.labels):
-        values.sort(key=listed.index)
+    if places is not None and _is_text(train.labels):
+        values.sort(key=places.__getitem__)
 
     def name_of(value: int | str) -> str:
         return listed[value] if listed is not None and isinstance(value, int) else str(value)
@@ -82,8 +82,9 @@ def to_dataset(name: str, path: Path, contents: Contents, progress: Progress) ->
     names = tuple(map(name_of, values))
     if test is not None and (untaught := set(test.labels.tolist()) - set(values)):
         raise InputError(f"{path}: class {name_of(min(untaught))!r} has test images but no training images")
-    if empty := [text for text in listed or () if text not in names]:
-        progress.note(f"{path}: left out the classes without images: {', '.join(empty)}")
+    limits.NAME.check(max(map(len, names)), path)
+    if empty := sorted((places or {}).keys() - names, key=lambda text: (places or {})[text]):
+        progress.note(f"{path}: left out the classes without images: {some(empty, 20)}")
 
     position = {value: label for label, value in enumerate(values)}
 
@@ -100,7 +101,7 @@ def _is_text(labels: np.ndarray) -> bool:
     return labels.dtype.kind == "U"
 
 
-def _check(subject: str, split: Split, listed: Sequence[str] | None) -> None:
+def _check(subject: str, split: Split, listed: Collection[str] | None) -> None:
     pixels, labels = split
     if not (len(pixels) if isinstance(pixels, Pictures) else pixels.size):
         raise InputError(f"{subject} has no images")
@@ -108,7 +109,9 @@ def _check(subject: str, split: Split, listed: Sequence[str] | None) -> None:
         raise InputError(f"{subject} needs one integer or text label per image, not {labels.dtype} {labels.shape}")
     if len(pixels) != len(labels):
         raise InputError(f"{subject} has {len(pixels)} images but {len(labels)} labels")
-    for value in np.unique(labels).tolist():
+    limits.ROWS.check(len(labels), subject)
+    limits.CLASSES.check(len(values := np.unique(labels)), subject)
+    for value in values.tolist():
         if isinstance(value, int) and value < 0:
             raise InputError(f"{subject} has the negative label {value}")
         if value == "":

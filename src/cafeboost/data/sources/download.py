@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.request import urlopen
 
-from cafeboost.data.sources.contents import cause, reading
-from cafeboost.errors import CafeboostError
+from cafeboost.data.sources.contents import reading
+from cafeboost.errors import CafeboostError, cause
 from cafeboost.files import cache_root, replacing
 from cafeboost.progress import Progress
 
@@ -24,9 +24,13 @@ class RemoteFile(NamedTuple):
     digest: str
 
 
+def place_of(dataset: str, file: RemoteFile) -> Path:
+    return cache_root() / "datasets" / dataset / file.name
+
+
 def fetch(dataset: str, file: RemoteFile, addresses: Sequence[str], progress: Progress) -> Path:
     """The cached `file`, first downloaded from one of the base `addresses` unless it is there and intact."""
-    path = cache_root() / "datasets" / dataset / file.name
+    path = place_of(dataset, file)
     with reading(path):
         cached = path.is_file()
         if cached and _is_intact(path, file):

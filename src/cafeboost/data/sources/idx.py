@@ -6,12 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
+from cafeboost import limits
 from cafeboost.data.sources.contents import Contents, Split, open_unzipped, reading
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress
 
 DIMENSIONS = {"images": 3, "labels": 1}
 UNSIGNED_BYTE = 0x08
+_PIECE = 1 << 20
 
 
 def recognises(path: Path) -> bool:
@@ -41,10 +43,16 @@ def _array(folder: Path, prefix: str, kind: str) -> np.ndarray:
     if path is None:
         raise InputError(f"{folder}: {prefix}-{kind}-idx{dimensions}-ubyte is missing")
     with reading(path), open_unzipped(path) as file:
-        magic, sizes, body = file.read(4), file.read(4 * dimensions), file.read()
-    if magic != bytes([0, 0, UNSIGNED_BYTE, dimensions]) or len(sizes) != 4 * dimensions:
-        raise InputError(f"{path}: is not an IDX file of 8-bit {kind}")
-    shape = struct.unpack(f">{dimensions}I", sizes)
-    if len(body) != math.prod(shape):
-        raise InputError(f"{path}: has {len(body)} bytes of data but its header says {math.prod(shape)}")
-    return np.frombuffer(body, np.uint8).reshape(shape)
+        magic, sizes = file.read(4), file.read(4 * dimensions)
+        if magic != bytes([0, 0, UNSIGNED_BYTE, dimensions]) or len(sizes) != 4 * dimensions:
+            raise InputError(f"{path}: is not an IDX file of 8-bit {kind}")
+        shape = struct.unpack(f">{dimensions}I", sizes)
+        limits.ROWS.check(shape[0], path)
+        limits.UNPACKED.check(size := math.prod(shape), path)
+        body = bytearray()
+        while len(body) <= size and (piece := file.read(_PIECE)):
+            body += piece
+        if len(body) != size:
+            found = f"more than {size}" if len(body) > size else len(body)
+            raise InputError(f"{path}: has {found} bytes of data but its header says {size}")
+        return np.frombuffer(body, np.uint8).reshape(shape)

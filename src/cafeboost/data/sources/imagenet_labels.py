@@ -3,11 +3,12 @@
 import io
 import json
 import re
-import tarfile
 from pathlib import Path
 
+from cafeboost import limits
+from cafeboost.data.sources import archives
 from cafeboost.data.sources.contents import reading
-from cafeboost.errors import InputError, missing_extra
+from cafeboost.errors import InputError, needs_extra
 
 _TINY, _KAGGLE, _DEVKIT = "val_annotations.txt", "LOC_val_solution.csv", "ILSVRC2012_devkit_t12"
 _TRUTH, _META = "data/ILSVRC2012_validation_ground_truth.txt", "data/meta.mat"
@@ -30,7 +31,7 @@ def validation_labels(root: Path, folder: Path) -> dict[str, str]:
 
 
 def _from_table(path: Path) -> dict[str, str]:
-    content, labels = path.read_bytes(), dict[str, str]()
+    content, labels = limits.TABLE.read(path), dict[str, str]()
     for number, line in enumerate(content.decode(json.detect_encoding(content)).splitlines(), 1):
         if found := _LINE.fullmatch(line):
             if labels.setdefault(found[1], found[2]) != found[2]:
@@ -45,9 +46,9 @@ def _from_devkit(path: Path) -> dict[str, str]:
     try:
         from scipy.io import loadmat
     except ImportError:
-        raise missing_extra("reading ImageNet's devkit", "imagenet") from None
+        raise InputError(f"reading ImageNet's devkit {needs_extra('imagenet', 'scipy')}") from None
     truth, meta = (_member(path, name) for name in (_TRUTH, _META))
-    synsets = loadmat(io.BytesIO(meta), squeeze_me=True)["synsets"]
+    synsets = loadmat(io.BytesIO(meta), squeeze_me=True, variable_names=["synsets"])["synsets"]
     ids = {int(each["ILSVRC2012_ID"]): str(each["WNID"]) for each in synsets if not each["num_children"]}
     numbers = list(map(int, truth.split()))
     if strange := set(numbers) - ids.keys():
@@ -57,7 +58,7 @@ def _from_devkit(path: Path) -> dict[str, str]:
 
 def _member(devkit: Path, name: str) -> bytes:
     if devkit.is_dir():
-        return (devkit / name).read_bytes()
-    with tarfile.open(devkit) as archive:
-        file = archive.extractfile(f"{_DEVKIT}/{name}")
-        return file.read() if file else b""
+        return limits.ARCHIVE.read(devkit / name)
+    for content in archives.members(devkit, [Path(name).name]).values():
+        return content
+    raise InputError(f"{devkit}: lacks {name}")

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cafeboost import limits
 from cafeboost.data.sources.contents import TEST_SPLITS, Contents, Split, choose_test_split, starts_with
 from cafeboost.errors import InputError
 from cafeboost.progress import Progress
@@ -18,6 +19,7 @@ def recognises(path: Path) -> bool:
 
 def read(path: Path, progress: Progress) -> Contents:
     with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+        limits.UNPACKED.check(sum(member.file_size for member in archive.zip.infolist()), path)
         keys = {
             split: (images.format(split), labels.format(split))
             for images, labels in KEY_STYLES
@@ -33,9 +35,9 @@ def read(path: Path, progress: Progress) -> Contents:
             progress.note(f"{path}: not using {', '.join(unused)}")
 
         def split(images: str, labels: str) -> Split:
-            return Split(_pixels(f"{path}: {images}", archive[images]), _column(archive[labels]))
+            return Split(_pixels(f"{path}: {images}", archive[images]), _column(path, archive[labels]))
 
-        names = _column(archive["class_names"]) if "class_names" in archive.files else None
+        names = _column(path, archive["class_names"]) if "class_names" in archive.files else None
         if names is not None and (names.ndim != 1 or names.dtype.kind != "U"):
             raise InputError(f"{path}: class_names must be a list of text, not {names.dtype} {names.shape}")
         return Contents(
@@ -54,7 +56,8 @@ def _pixels(subject: str, array: np.ndarray) -> np.ndarray:
     raise InputError(f"{subject} has shape {array.shape}, which is not clearly NHW, NHWC or NCHW with 1 or 3 channels")
 
 
-def _column(array: np.ndarray) -> np.ndarray:
+def _column(path: Path, array: np.ndarray) -> np.ndarray:
+    limits.ROWS.check(len(array) if array.ndim else 0, path)
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     return np.strings.decode(array, "utf-8") if array.dtype.kind == "S" else array

@@ -3,8 +3,9 @@
 Parquet can only be read a row group at a time, and a shuffled epoch wants one row of each.
 """
 
+import weakref
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +13,10 @@ import torch
 
 from cafeboost.data.origins import Packs, fingerprint
 from cafeboost.data.pictures import Pictures
-from cafeboost.errors import DamagedError
+from cafeboost.errors import CafeboostError, InputError
 from cafeboost.files import cache_root, replacing
 from cafeboost.progress import Progress
+from cafeboost.store import cache
 from cafeboost.store.folder import Folder, digest_json
 
 _RECORD, _PACK = "index", "pictures.bin"
@@ -23,26 +25,39 @@ Rows = Iterable[tuple[int, bytes]]
 
 def unpacked(shards: Sequence[tuple[Path, Rows]], progress: Progress) -> Pictures:
     """`Rows` are read only for a shard that the cache lacks."""
-    home, paths, indexes = cache_root() / "shards", [], []
+    home, indexes = cache_root() / cache.SHARDS, []
     progress.note(f"the images are too many or too unlike to hold in memory, so they are read from a copy in {home}")
-    for number, (path, rows) in enumerate(shards):
-        state = path.stat()
-        folder = Folder(home / digest_json([str(path.resolve()), state.st_size, state.st_mtime_ns])[:32], (_RECORD,))
-        with folder.locked(wait=True):
-            index = _known(folder)
-            index = _packed(folder, rows) if index is None else index
-        paths.append(str(folder.path / _PACK))
-        indexes.append(np.insert(index, 0, number, axis=1))
-        progress.counted("copying shards", number + 1, len(shards))
-    packs = Packs(paths, [str(path) for path, _ in shards], np.concatenate(indexes))
+    entries = [_entry(path) for path, _ in shards]
+    with ExitStack() as claim:
+        try:
+            claim.enter_context(cache.using(*entries))
+            for number, (entry, (_, rows)) in enumerate(zip(entries, shards, strict=True)):
+                with (folder := Folder(entry, (_RECORD,))).locked(wait=True):
+                    if (index := _known(folder)) is None:
+                        index = _packed(folder, rows)
+                        cache.trim(cache.SHARDS)
+                indexes.append(np.insert(index, 0, number, axis=1))
+                progress.counted("copying shards", number + 1, len(shards))
+        except OSError as error:  # the shards' own errors are `InputError`s by now
+            raise CafeboostError(f"cannot copy the shards to {home}: {error.strerror}") from error
+        paths = [str(entry / _PACK) for entry in entries]
+        packs = Packs(paths, [str(path) for path, _ in shards], np.concatenate(indexes))
+        weakref.finalize(packs, claim.pop_all().close)  # the copies are read for as long as the pictures live
     return Pictures(packs, torch.arange(len(packs.rows)))
 
 
+def _entry(shard: Path) -> Path:
+    state = shard.stat()
+    return cache.place(cache.SHARDS, digest_json([str(shard.resolve()), state.st_size, state.st_mtime_ns]))
+
+
 def _known(folder: Folder) -> np.ndarray | None:
-    with suppress(DamagedError, FileNotFoundError):
+    """Every picture is checked, which costs far less than one epoch's decoding."""
+    with suppress(InputError, FileNotFoundError):
         index = folder.tensors(folder.read(_RECORD), _RECORD)["rows"].numpy()
-        if (folder.path / _PACK).stat().st_size == index[:, 2].sum():
-            return index
+        with (folder.path / _PACK).open("rb") as file:
+            if all(fingerprint(file.read(length)) == known for length, known in index[:, 2:].tolist()):
+                return index
     return None
 
 

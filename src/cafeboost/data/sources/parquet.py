@@ -4,10 +4,11 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cafeboost import limits
 from cafeboost.data import pictures
 from cafeboost.data.handles import Encoded, as_picture
 from cafeboost.data.pictures import Pictures
@@ -19,6 +20,8 @@ from cafeboost.progress import Progress
 SPLITS = ("train", *TEST_SPLITS)
 LABEL_COLUMNS = ("fine_label", "label", "labels")  # in order of preference
 SHARD_NUMBER = re.compile(r"-(\d+)-of-(\d+).*")
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 256, 1 << 30
+_PACKING = 4  # encoded pictures shrink by far less than this factor, unless they repeat
 
 
 class Shard(NamedTuple):
@@ -101,6 +104,8 @@ def _open_shard(path: Path) -> Shard:
     import pyarrow.parquet as pq
 
     with reading(path), pq.ParquetFile(path) as file:
+        limits.ROWS.check(file.metadata.num_rows, path)
+        limits.UNPACKED.check(_largest_group(file), f"{path}, in one row group")
         schema = file.schema_arrow
         features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
         kinds = {name: features[name].get("_type") for name in schema.names if isinstance(features.get(name), dict)}
@@ -118,8 +123,8 @@ def _open_shard(path: Path) -> Shard:
             if len(found) != 1:
                 raise InputError(f"{path}: needs one {kind} column, found {len(found)} among {', '.join(schema.names)}")
 
-        values = file.read(labels)[0].to_pylist()
-        if not all(type(value) in (int, str, type(None)) for value in values):
+        values = [] if pa.types.is_nested(schema.field(labels[0]).type) else _labels(path, labels[0])
+        if len(values) != file.metadata.num_rows or not all(type(value) in (int, str, type(None)) for value in values):
             raise InputError(f"{path}: column {labels[0]!r} must hold one integer or text label per image")
         names = features[labels[0]].get("names") if labels[0] in kinds else None
         if names is not None:
@@ -127,6 +132,29 @@ def _open_shard(path: Path) -> Shard:
             if names[25:28] == ["couch", "cra", "crocodile"]:  # a typing error in the Hub's CIFAR-100
                 names[26] = "crab"
         return Shard(path, images[0], [None if value == -1 else value for value in values], names)
+
+
+def _largest_group(file: Any) -> int:
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    return max((group.total_byte_size for group in groups), default=0)
+
+
+def _labels(path: Path, column: str) -> list[Any]:
+    """Text is read as a dictionary, so that a name is in memory once however many rows have it."""
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    values: list[Any] = []
+    with pq.ParquetFile(path, read_dictionary=[column]) as file:
+        for chunk in file.read([column])[0].chunks:
+            if not pa.types.is_dictionary(chunk.type):
+                values += chunk.to_pylist()
+                continue
+            limits.CLASSES.check(len(chunk.dictionary), path)
+            names = chunk.dictionary.to_pylist()
+            limits.NAME.check(max((len(name) for name in names if isinstance(name, str)), default=0), path)
+            values += (None if place is None else names[place] for place in chunk.indices.to_pylist())
+    return values
 
 
 def _decode_all(shards: list[Shard]) -> np.ndarray | None:
@@ -151,10 +179,15 @@ def _labelled_rows(shard: Shard) -> Iterator[tuple[int, bytes]]:
     import pyarrow.parquet as pq
 
     with reading(shard.path), pq.ParquetFile(shard.path, pre_buffer=False, buffer_size=1 << 20) as file:
-        batches = file.iter_batches(256, columns=[shard.image_column], use_threads=False)
+        # A repeated picture is stored once, so every row may be as large as its whole group.
+        at_once = min(_ROWS_AT_ONCE, max(1, _BYTES_AT_ONCE // max(1, _largest_group(file))))
+        room = limits.UNPACKED.most + _PACKING * shard.path.stat().st_size
+        batches = file.iter_batches(at_once, columns=[shard.image_column], use_threads=False)
         cells = (cell for batch in batches for cell in batch[0].to_pylist())
         for row, (cell, label) in enumerate(zip(cells, shard.labels, strict=True)):
             if label is not None:
                 if not (cell and cell["bytes"]):
                     raise InputError(f"{shard.path}, row {row}: the image is not stored in the file")
+                if (room := room - len(cell["bytes"])) < 0:
+                    raise limits.UNPACKED.error(shard.path)
                 yield row, cell["bytes"]

@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from cafeboost import limits
 from cafeboost.data.images import Dataset, Images, Tasks
 from cafeboost.data.origins import Files
 from cafeboost.data.photos.listing import Listing, plural, some
@@ -17,6 +18,7 @@ from cafeboost.progress import Progress
 
 
 def to_dataset(name: str, path: Path, listing: Listing, strict: bool, progress: Progress) -> Dataset:
+    _check_size(path, listing)
     tested = choose_test_split(path, listing, progress)
     found = survey(_only(listing, [_training_split(path, listing), tested], path, progress), progress, strict)
     train = _images(found["train"])
@@ -29,6 +31,7 @@ def to_dataset(name: str, path: Path, listing: Listing, strict: bool, progress: 
 
 def to_images(path: Path, listing: Listing, split: str, strict: bool, progress: Progress) -> Images:
     """To learn from, the other splits are surveyed too, since that finds the photos that they share."""
+    _check_size(path, listing)
     if split == "train":
         _training_split(path, listing)
         if others := [each for each in listing if each != "train"]:
@@ -36,6 +39,13 @@ def to_images(path: Path, listing: Listing, split: str, strict: bool, progress: 
         return _images(survey(listing, progress, strict)["train"])
     chosen = choose_test_split(path, listing, progress) or "train"
     return _images(survey({chosen: listing[chosen]}, progress, strict)[chosen])
+
+
+def _check_size(path: Path, listing: Listing) -> None:
+    names = {photo.name for photos in listing.values() for photo in photos}
+    limits.CLASSES.check(len(names), path)
+    limits.NAME.check(max(map(len, names), default=0), path)
+    limits.ROWS.check(sum(map(len, listing.values())), path)
 
 
 def _training_split(path: Path, listing: Listing) -> str:

@@ -2,9 +2,18 @@
 
 import io
 import pickle
+import pickletools
+import re
 from typing import Any
 
 import numpy as np
+
+# By the names of pickle's operations.
+_CONTAINER, _SHAREABLE = (
+    re.compile("LIST|TUPLE|DICT|^EMPTY_SET|FROZENSET"),
+    re.compile("STRING|UNICODE|BYTES|GLOBAL|REDUCE"),
+)
+_MOST_CONTAINERS = 200
 
 
 class _Dtype:
@@ -52,7 +61,25 @@ class _Unpickler(pickle.Unpickler):
             raise pickle.UnpicklingError(f"the pickle asks for {module}.{name}, which is not plain data") from None
 
 
+def _check_plain(content: bytes) -> None:
+    """Even plain data can exhaust the memory: by a huge memo index, by deep nesting, or by lists that repeat lists."""
+    shareable, containers, made = list[bool](), 0, ""
+    for operation, argument, _ in pickletools.genops(content):
+        name, index = operation.name, argument if isinstance(argument, int) else len(shareable)
+        if name == "MEMOIZE" or name.endswith("PUT"):
+            if not 0 <= index <= len(shareable) + 1:  # Python 2 counts from 1
+                raise pickle.UnpicklingError("the pickle's memo has gaps")
+            shareable += [False] * (index + 1 - len(shareable))
+            shareable[index] = bool(_SHAREABLE.search(made))
+        elif name == "DUP" or (name.endswith("GET") and shareable[index : index + 1] != [True]):
+            raise pickle.UnpicklingError("the pickle repeats a list, a tuple or a dictionary")
+        elif _CONTAINER.search(name) and (containers := containers + 1) > _MOST_CONTAINERS:
+            raise pickle.UnpicklingError(f"the pickle has more than {_MOST_CONTAINERS} lists, tuples and dictionaries")
+        made = name
+
+
 def load_dict(content: bytes) -> dict[str, Any]:
+    _check_plain(content)
     entries = _Unpickler(io.BytesIO(content), encoding="latin1").load()
     if not isinstance(entries, dict):
         raise pickle.UnpicklingError("the pickle does not hold a dictionary")

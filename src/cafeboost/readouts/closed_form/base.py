@@ -22,7 +22,7 @@ Solution = Mapping[str, Tensor]
 class Description(Settings):
     layers: tuple[PositiveInt, ...] = ()
     """Maps to read beside the feature, counted from the backbone's last, which is 1. Together they weigh as it does."""
-    grid: PositiveInt = 1
+    grid: int = Field(default=1, ge=1, le=64)
     """Average each map down to this many cells a side."""
     mirror: Literal["never", "learning", "always"] = "never"
     """Mirror images: `never`, as more images while `learning`, or `always`, added to each image's description."""

@@ -1,0 +1,46 @@
+name: test
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  test:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { python: "3.11", torch: "torch==2.9.0 torchvision==0.24.0" }
+          - { python: "3.12", torch: "torch<2.15 torchvision<0.30" }
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: ${{ matrix.python }}
+      - name: Install torch
+        env:
+          TORCH: ${{ matrix.torch }}
+        run: |
+          python -m venv .venv
+          read -ra packages <<< "$TORCH"
+          .venv/bin/pip install --no-cache-dir "${packages[@]}"
+      - run: make test
+
+  install:
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: pip install uv
+      - run: python scripts/try_installs.py

@@ -1,0 +1,22 @@
+"""Injected faults, real signals and fuzzing."""
+
+from collections import Counter
+
+from common import load, markdown
+
+
+def faults() -> str:
+    injected, signals = load("faults/injected.json"), load("faults/signals.json")
+    rows = {name: [each["crashes"], each["errors"], *signals[name].values()] for name, each in injected.items()}
+    rows["all"] = [sum(map(Counter, column), Counter()) for column in zip(*rows.values(), strict=True)]
+    cells = ([name, *(sum(each.values()) for each in counts)] for name, counts in rows.items())
+    return markdown(["command", "crashes", "I/O errors", "SIGKILL", "SIGINT"], cells)
+
+
+def fuzzed() -> str:
+    found = load("faults/fuzzed.json")
+    rows = [[key, *(f"{each[key]:,}" for each in found.values())] for key in ("inputs", "seconds")]
+    return markdown(["", *(name.replace("_", " ") for name in found)], rows)
+
+
+TABLES = (faults, fuzzed)
