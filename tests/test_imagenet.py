@@ -151,7 +151,7 @@ def test_a_broken_picture_is_named_when_it_is_reached(tmp_path):
 def test_the_devkit_names_its_extra(tmp_path, monkeypatch):
     devkit(tmp_path)
     monkeypatch.setitem(sys.modules, "scipy.io", None)
-    with pytest.raises(cb.InputError, match=r'pip install "\.\[imagenet\]"'):
+    with pytest.raises(cb.InputError, match="'imagenet' extra: pip install scipy"):
         load_dataset(tmp_path)
 
 

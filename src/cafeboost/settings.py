@@ -117,7 +117,7 @@ def check_names(values: Flat) -> None:
     for key in ("data", "method", "preset"):
         if key in values and not (isinstance(values[key], str) and values[key]):
             raise InputError(f"{key} cannot be {values[key]!r}: it should be a name")
-        if key in values and re.search(r"[\x00-\x1f]", values[key]):  # as "C:\new\train" gives
+        if key in values and re.match(r"[A-Za-z]:.*[\b\t\n\f\r]", values[key]):  # as "C:\new\train" gives
             raise InputError(f"{key} cannot be {values[key]!r}; write a Windows path in 'single quotes'")
 
 
