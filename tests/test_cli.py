@@ -67,7 +67,7 @@ def test_help_imports_nothing_heavy(arguments):
 
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
-def test_killed_and_resumed_equals_unbroken(tmp_path):
+def test_killed_and_resumed_equals_unbroken(tmp_path, call):
     data = save_npz(toy_dataset(per_class=40), tmp_path / "toy.npz")
     arguments = [
         "run",
@@ -77,12 +77,14 @@ def test_killed_and_resumed_equals_unbroken(tmp_path):
         "2",
         "--epochs",
         "12",
+        "--backbone",
+        "tiny",
         "--device",
         "cpu",
         "--set",
         "compute.cache=false",
     ]
-    assert cli(*arguments, "--out", tmp_path / "unbroken").returncode == 0
+    assert call(*arguments, "--out", tmp_path / "unbroken").returncode == 0
 
     out, logs = tmp_path / "killed", ""
     for phase in (0, 1):

@@ -92,7 +92,7 @@ def test_a_damaged_cache_entry_is_trained_again(tmp_path, private_cache):
 
 @pytest.mark.parametrize(("first_precision", "shared"), [("float32", True), ("bfloat16", False)])
 def test_a_resumed_base_phase_is_cached_only_if_it_was_trained_one_way(first_precision, shared, tmp_path):
-    compute = Compute(device="cpu", precision=first_precision)
+    compute = Compute(device="cpu", precision=first_precision, cache=True)
     with pytest.raises(Stopped):
         trained(tmp_path / "stopped", tiny("lucir"), TASKS[:1], compute, StopAfterEpoch())
     Learner.open(tmp_path / "stopped", compute=CPU).learn(TASKS[0])

@@ -84,7 +84,7 @@ def test_the_interface_is_the_promised_one():
 
 
 def test_the_package_needs_nothing_that_only_posix_has():
-    only_posix = re.compile(r"^import (fcntl|resource|pwd)|os\.fork|\(\"fork(server)?\"|SIGKILL", re.MULTILINE)
+    only_posix = re.compile(r"^import (fcntl|resource|pwd)|os\.fork|(context|method)\(.fork|SIGKILL", re.MULTILINE)
     assert [path.name for path in (ROOT / "src").rglob("*.py") if only_posix.search(path.read_text("utf-8"))] == []
 
 

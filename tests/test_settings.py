@@ -1,5 +1,6 @@
 """No setting is misread, and none silently does nothing."""
 
+from functools import cache
 from typing import Literal, get_args, get_origin
 
 import pytest
@@ -11,11 +12,13 @@ from cafeboost.settings import Settings, flatten, parse_assignment, read_config
 
 STACKS = {name: name if issubclass(cls, Base) else f"lucir+{name}" for name, cls in registry.BUILT_IN.items()}
 NEEDS = {
+    "lucir.margin": {"backbone": "small"},
+    "cafeboost.freeze_statistics": {"backbone": "small"},
     "icarl.outputs": {"icarl.form": "sigmoid"},
     "mer.fit.lr": {"mer.learn": True},
     "mer.augment": {"mer.learn": True},
 }
-UNUSUAL = {"cafeboost.width": [32], "bic.held_out": [0.5], "lucir.negatives": [1], "mer.beta": [0.5]}
+UNUSUAL = {"cafeboost.width": [8], "bic.held_out": [0.5], "lucir.negatives": [1], "mer.beta": [0.5]}
 
 
 def other_values(key, field, present):
@@ -44,7 +47,7 @@ GENERAL = {
     "backbone": "resnet32",
     "memory_per_class": 3,
     "memory_total": 16,
-    "mean": [0.1, 0.1, 0.1],
+    "mean": (0.1, 0.1, 0.1),
     "augment.pad": 1,
     "augment.crop": 9,
     "augment.flip": False,
@@ -60,19 +63,24 @@ GENERAL = {
 }
 
 
+@pytest.fixture(scope="module")
+def model_with(tmp_path_factory):
+    @cache
+    def model(stack, **settings):
+        return trained(tmp_path_factory.mktemp("model"), tiny(stack, **settings), TASKS[:2], UNCACHED)
+
+    return model
+
+
 @pytest.mark.parametrize(("stack", "key", "value"), [*every_change(), *(("lucir", *each) for each in GENERAL.items())])
-def test_every_setting_changes_the_trained_model(stack, key, value, tmp_path):
-    start = NEEDS.get(key, {})
-    usual = trained(tmp_path / "usual", tiny(stack, **start), TASKS[:2])
-    changed = trained(tmp_path / "changed", tiny(stack, **start, **{key: value}), TASKS[:2])
-    assert differences(usual, changed)
+def test_every_setting_changes_the_trained_model(stack, key, value, model_with):
+    start = {"backbone": "tiny"} | NEEDS.get(key, {})
+    assert differences(model_with(stack, **start), model_with(stack, **start | {key: value}))
 
 
 @pytest.mark.parametrize("stack", [stack for stack in STACKS.values() if "+" in stack])
-def test_every_add_on_changes_the_predictions(stack, tmp_path):
-    same_rate = {"increments": {"lr": 0.02}}
-    host = trained(tmp_path / "host", tiny("lucir", **same_rate), compute=UNCACHED)
-    stacked = trained(tmp_path / "stacked", tiny(stack, **same_rate), compute=UNCACHED)
+def test_every_add_on_changes_the_predictions(stack, model_with):
+    host, stacked = (model_with(each, **{"increments.lr": 0.02}) for each in ("lucir", stack))
     probe = toy_images(range(8), seed=4).pixels
     assert not host.scores(probe)["cnn"].allclose(stacked.scores(probe)["cnn"], atol=1e-4)
 

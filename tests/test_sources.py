@@ -511,5 +511,5 @@ def test_the_real_cifar100():
     dataset = load_dataset(Path(os.environ["CAFEBOOST_TEST_DATA"]) / "cifar100")
     assert (dataset.train.counts(), dataset.test.counts()) == ([500] * 100, [100] * 100)
     assert (dataset.train.shape, dataset.train.names[26]) == ((32, 32, 3), "crab")
-    means = dataset.train.pixels.numpy().mean(axis=(0, 1, 2)) / 255
+    means = dataset.train.channel_statistics()[0]
     assert means == pytest.approx([0.5071, 0.4865, 0.4409], abs=1e-4)

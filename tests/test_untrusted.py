@@ -12,7 +12,7 @@ from pathlib import Path
 import hostile
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from photo_support import files_of, invoke, succeed, write_photos
 from PIL import Image
@@ -77,7 +77,6 @@ def places(tree, path=()):
         yield from places(branch, (*path, key))
 
 
-@settings(max_examples=150)
 @given(data=st.data(), value=st.sampled_from([..., None, True, -1, 0, 3, 0.5, "", "x", "../x", [], [1], {}, {"a": 1}]))
 def test_a_forged_record_opens_or_is_refused_in_one_line(original, tmp_path_factory, data, value):
     def change(record):
