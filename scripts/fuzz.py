@@ -1,6 +1,6 @@
 """Fuzzes the parsers that we wrote ourselves, and writes results/faults/fuzzed.json. Needs `pip install atheris`.
 
-A parser must return or raise `InputError`, within ten seconds and 4 GB. Anything else stops this script, and libFuzzer
+A parser must return or raise `InputError`, within ten seconds and 4 GB. Anything else fails this script, and libFuzzer
 leaves the input in the working folder.
 """
 
@@ -139,9 +139,12 @@ def main() -> None:
             words = [sys.executable, __file__, "--seconds", str(given.seconds), "--inside", parser, home]
             done = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
         if done.returncode:
-            sys.exit(f"{parser}:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+            print(f"{parser}:\n{done.stdout[-1500:]}{done.stderr[-1000:]}", flush=True)
+            continue
         found[parser] = {"seconds": given.seconds, "inputs": int(re.findall(r"executed_units: (\d+)", done.stderr)[0])}
         print(parser, found[parser], flush=True)
+    if found.keys() != PARSERS.keys():
+        sys.exit(1)
     OUT.parent.mkdir(exist_ok=True)
     OUT.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
 

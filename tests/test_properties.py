@@ -126,3 +126,8 @@ def test_metrics_agree_with_counting_images(images, data):
     assert all(map(float.__le__, forgetting(metrics.task_accuracy), forgetting(metrics.task_accuracy, floor=True)))
     doubled = Metrics.from_counts([[2 * each for each in row] for row in correct], [2 * each for each in images])
     assert doubled == metrics
+
+
+@pytest.mark.parametrize(("parser", "content"), [("manifest", b"x,~\0\na.png,cat\n~\0.png,cat\n")])
+def test_what_fuzzing_found_is_refused(parser, content, tmp_path):
+    assert not feed(parser, content, tmp_path)

@@ -20,6 +20,8 @@ class Locator:
 
     def matches(self, cell: str) -> list[Path]:
         """The file spelled just so, or else those that differ in case, Unicode form or an added extension."""
+        if "\0" in cell:
+            return []
         path = self.literal(cell)
         for exact in (path, self._folder / cell):
             if _is_file(exact):
