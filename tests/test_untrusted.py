@@ -12,14 +12,16 @@ from pathlib import Path
 import hostile
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from photo_support import files_of, invoke, succeed, write_photos
+from photo_support import files_of, invoke, save_timm, save_transformer, succeed, write_photos
 from PIL import Image
 from support import TASKS, save_npz, tiny, toy_dataset, trained
 
 from cafeboost import Images, InputError, Learner, Recipe
 from cafeboost.data.sources import load_dataset
+from cafeboost.net import pretrained
 from cafeboost.settings import read_config
 
 EXAMPLE = Path(__file__).parent.parent / "examples" / "relations.py"
@@ -68,6 +70,19 @@ def test_a_record_cannot_name_a_file_elsewhere(original, tmp_path):
     hostile.forged(model, lambda record: record["tensors"].update(net="../../elsewhere"))
     with pytest.raises(InputError, match="was not written by cafeboost"):
         Learner.open(model)
+
+
+@pytest.mark.parametrize("save", [save_timm, save_transformer])
+def test_a_backbones_checkpoint_cannot_run_code(save, tmp_path):
+    class Payload:
+        def __reduce__(self):
+            return open, (str(tmp_path / "ran"), "w")
+
+    ((folder := save(tmp_path / "backbone")) / "model.safetensors").unlink()
+    torch.save({"weight": Payload()}, folder / "pytorch_model.bin")
+    with pytest.raises(InputError, match="cannot be loaded"):
+        pretrained.fetch(str(folder))
+    assert not (tmp_path / "ran").exists()
 
 
 def places(tree, path=()):
