@@ -27,8 +27,9 @@ for month, colours in {"january": {"red": 0, "green": 1}, "february": {"blue": 2
             pixels[..., channel] += 180
             Image.fromarray(pixels).save(f"{month}/{name}/{number}.jpg")
 Path("timm").mkdir()
-save_file(timm.create_model("test_resnet").state_dict(), "timm/model.safetensors")
-config = {"architecture": "test_resnet", "pretrained_cfg": {"input_size": [3, 32, 32]}}
+model = timm.create_model("test_resnet", pretrained_cfg_overlay={"input_size": [3, 32, 32]})
+save_file(model.state_dict(), "timm/model.safetensors")
+config = {"architecture": "test_resnet", "pretrained_cfg": model.pretrained_cfg}
 Path("timm/config.json").write_text(json.dumps(config))
 sizes = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "intermediate_size": 32}
 hf.SiglipVisionModel(hf.SiglipVisionConfig(image_size=32, patch_size=8, **sizes)).save_pretrained("siglip")
