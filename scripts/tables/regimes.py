@@ -57,12 +57,13 @@ def gain_by_regime() -> Figure:
     for place, (name, (_, colour)) in enumerate(zip(ROWS[1:], charts.styles(4), strict=True)):
         gains = [each[name] - each["lucir"] for each in ran.values()]
         axes.barh([row + 0.2 * place - 0.3 for row in range(len(ran))], gains, 0.18, color=colour, label=name)
+    axes.axvspan(-1, 1, color="0.92", zorder=0, label="noise of one run")
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(ran)), [regime.replace(", ", ",\n", 1) for regime in ran], fontsize="small")
     axes.set(xlabel="gain over LUCIR in average incremental accuracy (points, validation split)")
     axes.invert_yaxis()
     axes.grid(axis="y", visible=False)
-    figure.legend(frameon=False, ncols=4, loc="outside upper center")
+    figure.legend(frameon=False, ncols=5, fontsize="small", loc="outside upper center")
     return figure
 
 
