@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 from unittest.mock import patch
@@ -10,6 +11,7 @@ from cafeboost.cli import main
 
 # The networks here are tiny, and the tests run in parallel.
 torch.set_num_threads(1)
+gc.set_threshold(100_000)  # as the command line does, for the sake of the imports
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 pytest.register_assert_rewrite("support", "golden_support", "photo_support")

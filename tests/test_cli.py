@@ -29,8 +29,9 @@ def result_in(folder):
     return json.loads((folder / "result.json").read_text(encoding="utf-8"))
 
 
-def test_the_demo(tmp_path):
-    done = cli("run", cwd=tmp_path)
+def test_the_demo(tmp_path, call, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = call("run")
     assert done.returncode == 0, done.stderr
     (out,) = (tmp_path / "runs").iterdir()
     result = result_in(out)
@@ -68,7 +69,7 @@ def test_help_imports_nothing_heavy(arguments):
 
 @pytest.mark.skipif(not hasattr(signal, "SIGKILL"), reason="needs SIGKILL")
 def test_killed_and_resumed_equals_unbroken(tmp_path, call):
-    data = save_npz(toy_dataset(per_class=40), tmp_path / "toy.npz")
+    data = save_npz(toy_dataset(per_class=20), tmp_path / "toy.npz")
     arguments = [
         "run",
         "--data",

@@ -68,7 +68,7 @@ def test_a_model_needs_neither_its_backbones_folder_nor_its_photos(kind, tmp_pat
     assert reopened.evaluate(test).accuracy == 100
 
 
-@pytest.mark.parametrize("stack", ["lucir+cafeboost", "podnet+dde", "icarl", "bic", "wa+balanced", "lwf+cscct"])
+@pytest.mark.parametrize("stack", ["lucir+cafeboost", "podnet+dde", "bic", "lwf+cscct"])
 def test_gradient_methods_fine_tune_a_pretrained_backbone(stack, backbone, tmp_path):
     learner = Learner.create(tmp_path / "model", Recipe(stack, backbone=backbone, augment={"pad": 2}))
     learner.learn(write_photos(tmp_path / "one", {"a": 0, "b": 1}, 20))

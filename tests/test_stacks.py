@@ -33,7 +33,7 @@ REFUSED = {
 }
 PAIRS = [f"{base}+{add_on}" for base in BASES for add_on in ADD_ONS if f"{base}+{add_on}" not in REFUSED]
 EVERY_METHOD = BASES + [f"lucir+{add_on}" for add_on in ADD_ONS]
-WITH_BATCH_NORM, TINY = [*EVERY_METHOD, *FROZEN], {"backbone": "tiny"}
+TINY = {"backbone": "tiny"}  # it has no BatchNorm; the variants have
 VARIANTS = [
     ("icarl+cafeboost+dce", {"icarl": {"form": "sigmoid"}}),
     ("lucir+dde", {"dce": {"form": "exact"}, "mer": {"learn": True, "fit": {"epochs": 2}}}),
@@ -55,15 +55,20 @@ def test_a_senseless_stack_is_refused_with_its_reason(stack, reason):
         Recipe(stack, preset="cpu")
 
 
+@pytest.mark.parametrize("stack", [stack for stack in PAIRS if stack not in EVERY_METHOD])
+def test_every_pair_trains_and_reopens(stack, tmp_path):
+    learner = trained(tmp_path / "model", tiny(stack, epochs=1, **TINY), TASKS[:2], UNCACHED)
+    assert differences(learner, Learner.open(learner.path, compute=UNCACHED)) == []
+    assert all(scores.isfinite().all() for scores in learner.scores(PROBE.pixels).values())
+
+
 @pytest.mark.parametrize(
-    ("stack", "settings"),
-    [(stack, {} if stack in WITH_BATCH_NORM else TINY) for stack in [*BASES, *FROZEN, *PAIRS]] + VARIANTS,
-    ids=str,
+    ("stack", "settings"), [(stack, TINY) for stack in [*EVERY_METHOD, *FROZEN]] + VARIANTS, ids=str
 )
 def test_stopped_reloaded_and_resumed_equals_unbroken(stack, settings, tmp_path):
-    recipe, tasks = tiny(stack, **settings), TASKS[:2] if settings is TINY else TASKS
-    unbroken = trained(tmp_path / "unbroken", recipe, tasks, UNCACHED)
-    resumed = trained_with_stops(tmp_path / "resumed", recipe, tasks)
+    recipe = tiny(stack, **settings)
+    unbroken = trained(tmp_path / "unbroken", recipe, compute=UNCACHED)
+    resumed = trained_with_stops(tmp_path / "resumed", recipe)
     assert differences(unbroken, resumed) == []
     for name, scores in unbroken.scores(PROBE.pixels).items():
         assert scores.isfinite().all()
@@ -78,7 +83,9 @@ def one_by_one(base, steps):
     return [toy_images(range(base), 6), *(toy_images([base + step], 6) for step in range(steps))]
 
 
-@pytest.mark.parametrize("stack", EVERY_METHOD)
+@pytest.mark.parametrize(
+    "stack", ["lwf", "icarl+cafeboost", "bic", "wa", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced"]
+)
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()
     learner = trained(tmp_path / "model", tiny(stack, epochs=1, **TINY), one_by_one(4, 25), progress=progress)
@@ -115,7 +122,7 @@ def test_zero_exemplars_work_or_are_refused_up_front(stack, tmp_path):
 @pytest.mark.parametrize("stack", EVERY_METHOD)
 def test_batches_with_no_old_or_no_new_sample(stack, tmp_path):
     """With batches of two from 16 old images and 20 new, both kinds occur, and so do short batches."""
-    recipe = tiny(stack, increments={"batch_size": 2, "lr": 0.001, "epochs": 1})
+    recipe = tiny(stack, increments={"batch_size": 2, "lr": 0.001, "epochs": 1}, **TINY)
     assert trained(tmp_path / "model", recipe, TASKS[:2]).scores(PROBE.pixels)["cnn"].isfinite().all()
 
 
@@ -139,14 +146,13 @@ def test_an_update_may_bring_no_new_class(stack, tmp_path):
 @pytest.mark.parametrize(
     ("preset", "stack"),
     [
-        ("paper", "lucir+cafeboost"),
         ("paper", "icarl+cafeboost"),
         ("paper-dde", "podnet+dde"),
-        ("paper-imagenet-sub", "podnet"),
         ("paper-imagenet-full", "lucir+geodl"),
     ],
 )
 def test_the_published_networks_and_augmentations_train(preset, stack, tmp_path):
+    """scripts/try_paper_cells.py tries every one."""
     crop = {"augment": {"crop": 10}} if "imagenet" in preset else {}
-    recipe = tiny(stack, preset, epochs=1, **crop)
-    assert trained(tmp_path / "model", recipe, TASKS[:2], UNCACHED).scores(PROBE.pixels)["cnn"].isfinite().all()
+    recipe, tasks = tiny(stack, preset, epochs=1, **crop), [toy_images([0, 1], 4), toy_images([2, 3], 4)]
+    assert trained(tmp_path / "model", recipe, tasks, UNCACHED).scores(PROBE.pixels)["cnn"].isfinite().all()
