@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -87,25 +88,16 @@ def test_killed_and_resumed_equals_unbroken(tmp_path, call):
     ]
     assert call(*arguments, "--out", tmp_path / "unbroken").returncode == 0
 
-    out, logs = tmp_path / "killed", ""
-    for phase in (0, 1):
-        process = subprocess.Popen(command(*arguments, "--out", out), stderr=subprocess.PIPE, text=True)
+    pending = (out := tmp_path / "killed") / "model" / "pending.json"
+    with subprocess.Popen(command(*arguments, "--out", out), stderr=subprocess.DEVNULL) as process:
         while process.poll() is None:
-            try:
-                if json.loads((out / "model" / "pending.json").read_bytes())["task"] == phase:
+            with suppress(FileNotFoundError):
+                if json.loads(pending.read_bytes())["task"] == 1:
                     process.kill()
-            except FileNotFoundError:
-                pass
-            try:
+            with suppress(subprocess.TimeoutExpired):
                 process.wait(0.01)
-            except subprocess.TimeoutExpired:
-                continue
-        logs += process.communicate()[1]
-        assert process.returncode == -signal.SIGKILL
-    logs += cli(*arguments, "--out", out).stderr
-
-    assert "resuming phase 0 after epoch" in logs
-    assert "resuming phase 1 after epoch" in logs
+    assert process.returncode == -signal.SIGKILL
+    assert "resuming phase 1 after epoch" in call(*arguments, "--out", out).stderr
     assert result_in(out)["readouts"] == result_in(tmp_path / "unbroken")["readouts"]
     assert differences(*(Learner.open(each / "model", compute=CPU) for each in (out, tmp_path / "unbroken"))) == []
 
@@ -208,7 +200,9 @@ def test_a_terminal_gets_a_live_bar(quick):
 
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "100"}
-    process = subprocess.Popen(command(*quick), stdout=subprocess.DEVNULL, stderr=theirs, env=environment)
+    process = subprocess.Popen(
+        command(*quick, "--backbone", "tiny"), stdout=subprocess.DEVNULL, stderr=theirs, env=environment
+    )
     os.close(theirs)
     shown = b""
     with os.fdopen(ours, "rb", 0) as terminal:

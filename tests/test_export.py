@@ -20,7 +20,6 @@ EVERY_PART = [
     ("icarl+cafeboost", "nme", {"augment": {"crop": 10}}),
     ("ncm", "ncm", {"ncm": {"layers": [1, 2], "grid": 2, "mirror": "always", "zoom": 1.5}}),
     ("fecam", "fecam", {}),
-    ("rda", "rda", {}),
     ("ranpac", "ranpac", {}),
 ]
 

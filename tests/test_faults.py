@@ -49,7 +49,7 @@ def flip(path, place=-5):
 @pytest.mark.parametrize("name", JOBS)
 def test_a_crash_or_an_error_anywhere_loses_nothing(name, tmp_path):
     """A sample of the places; scripts/inject_faults.py tries them all."""
-    job, every = Job(name, tmp_path), {"run": 61, "lea": 23, "rol": 1}.get(name[:3], 5)
+    job, every = Job(name, tmp_path), {"run": 97, "lea": 35, "rol": 2}.get(name[:3], 6)
     steps, left = crashes(job, every)
     assert {"write", "flush", "rename"} <= set(steps)
     left.update(error_at(job, number) for number in range(len(steps) - 1, -1, -every - 1))

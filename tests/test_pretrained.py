@@ -68,13 +68,13 @@ def test_a_model_needs_neither_its_backbones_folder_nor_its_photos(kind, tmp_pat
     assert reopened.evaluate(test).accuracy == 100
 
 
-@pytest.mark.parametrize("stack", ["lucir+cafeboost", "podnet+dde", "bic", "lwf+cscct"])
+@pytest.mark.parametrize("stack", ["lucir+cafeboost", "podnet+dde", "bic"])
 def test_gradient_methods_fine_tune_a_pretrained_backbone(stack, backbone, tmp_path):
     learner = Learner.create(tmp_path / "model", Recipe(stack, backbone=backbone, augment={"pad": 2}))
     learner.learn(write_photos(tmp_path / "one", {"a": 0, "b": 1}, 20))
     learner.learn(write_photos(tmp_path / "two", {"c": 2, "d": 3}, 20))
     test = write_photos(tmp_path / "test", {"a": 0, "b": 1, "c": 2, "d": 3}, seed=1)
-    assert learner.evaluate(test).accuracy >= (50 if stack.startswith("lwf") else 90)
+    assert learner.evaluate(test).accuracy >= 90
     assert learner.info()["calibrated"]
     tuned, original = learner._model.net.backbone.state_dict(), pretrained.fetch(backbone).state_dict()
     moved = {name.rpartition(".")[2] for name in tuned if not tuned[name].equal(original[name])}

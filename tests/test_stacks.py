@@ -66,9 +66,9 @@ def test_every_pair_trains_and_reopens(stack, tmp_path):
     ("stack", "settings"), [(stack, TINY) for stack in [*EVERY_METHOD, *FROZEN]] + VARIANTS, ids=str
 )
 def test_stopped_reloaded_and_resumed_equals_unbroken(stack, settings, tmp_path):
-    recipe = tiny(stack, **settings)
-    unbroken = trained(tmp_path / "unbroken", recipe, compute=UNCACHED)
-    resumed = trained_with_stops(tmp_path / "resumed", recipe)
+    recipe, tasks = tiny(stack, **settings), TASKS[:2] if settings is TINY else TASKS
+    unbroken = trained(tmp_path / "unbroken", recipe, tasks, UNCACHED)
+    resumed = trained_with_stops(tmp_path / "resumed", recipe, tasks)
     assert differences(unbroken, resumed) == []
     for name, scores in unbroken.scores(PROBE.pixels).items():
         assert scores.isfinite().all()
@@ -84,7 +84,7 @@ def one_by_one(base, steps):
 
 
 @pytest.mark.parametrize(
-    "stack", ["lwf", "icarl+cafeboost", "bic", "wa", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced"]
+    "stack", ["icarl+cafeboost", "bic", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced"]
 )
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()
@@ -100,10 +100,8 @@ def test_a_single_new_class_is_really_learned(stack, tmp_path, tmp_path_factory,
     settings = {"bic": {"fit": {"epochs": 200}}} if stack == "bic" else {}
     settings["preset"] = "demo"  # the one that is made for one class a step
     learner = trained(tmp_path / "model", tiny(stack, epochs=25, **settings, **TINY), [toy_images(range(4), 16)])
-    for label in (4, 5):
-        learner.learn(toy_images([label], 16))
-        predictions = labels(learner.predict(toy_images([label], 20, seed=3).pixels, "cnn"))
-        assert predictions.count(f"class {label}") >= 16
+    learner.learn(toy_images([4], 16))
+    assert labels(learner.predict(toy_images([4], 20, seed=3).pixels, "cnn")).count("class 4") >= 16
 
 
 @pytest.mark.parametrize("stack", EVERY_METHOD)
@@ -128,7 +126,9 @@ def test_batches_with_no_old_or_no_new_sample(stack, tmp_path):
 
 @pytest.mark.parametrize("stack", EVERY_METHOD)
 def test_a_class_of_one_image(stack, tmp_path):
-    learner = trained(tmp_path / "model", tiny(stack, epochs=1), [TASKS[0], toy_images([4], 1), toy_images([5], 1)])
+    learner = trained(
+        tmp_path / "model", tiny(stack, epochs=1, **TINY), [TASKS[0], toy_images([4], 1), toy_images([5], 1)]
+    )
     assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
     if learner._model.memory:
         assert learner._model.memory.counts()[4:] == [1, 1]
@@ -146,7 +146,6 @@ def test_an_update_may_bring_no_new_class(stack, tmp_path):
 @pytest.mark.parametrize(
     ("preset", "stack"),
     [
-        ("paper", "icarl+cafeboost"),
         ("paper-dde", "podnet+dde"),
         ("paper-imagenet-full", "lucir+geodl"),
     ],

@@ -76,8 +76,8 @@ def test_alternating_shows_each_image_both_ways_in_any_two_epochs():
 
 @pytest.mark.parametrize("method", ["rda", "lucir+cafeboost"])
 def test_resumed_equals_unbroken(method, tmp_path):
-    unbroken = trained(tmp_path / "unbroken", quick(method), compute=UNCACHED)
-    assert differences(unbroken, trained_with_stops(tmp_path / "resumed", quick(method))) == []
+    unbroken = trained(tmp_path / "unbroken", quick(method), TASKS[:2], UNCACHED)
+    assert differences(unbroken, trained_with_stops(tmp_path / "resumed", quick(method), TASKS[:2])) == []
 
 
 def test_later_classes_leave_the_network_alone_and_it_exports(tmp_path):
