@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -106,9 +107,10 @@ def test_two_nodes_fail_soon_after_a_kill_and_resume(tmp_path, call):
         for node in range(2):
             (home := tmp_path / f"node {node}").mkdir(exist_ok=True)
             own = {"cwd": home, "environment": {"CAFEBOOST_CACHE": str(home / "cache")}}
-            agents.append(
-                torchrun(1, "-m", "cafeboost", *flags, "--out", "out", nodes=2, node=node, port=port, **own, **PIPES)
-            )
+            # The second agent's own stderr is no evidence: torchrun complains there if the first one exits before it.
+            logs = ["--redirects=3", f"--log-dir={tmp_path / 'logs'}"] * node
+            words = [*logs, "-m", "cafeboost", *flags, "--out", "out"]
+            agents.append(torchrun(1, *words, nodes=2, node=node, port=port, **own, **PIPES))
         return agents
 
     (tmp_path / "stall").touch()
@@ -123,12 +125,13 @@ def test_two_nodes_fail_soon_after_a_kill_and_resume(tmp_path, call):
     assert "error: rank 0: lost contact with another rank; the same command resumes" in errors[0]
 
     (tmp_path / "stall").unlink()
+    shutil.rmtree(tmp_path / "logs")
     agents = nodes()
-    (first, progress), second = (agent.communicate(timeout=200) for agent in agents)
+    (first, progress), _ = (agent.communicate(timeout=200) for agent in agents)
     assert [agent.returncode for agent in agents] == [0, 0], progress
     assert "resuming phase 2 after epoch 1" in progress
     assert "headline read-out" in first
-    assert second == ("", "")
+    assert [log.read_text() for log in (tmp_path / "logs").rglob("std*.log")] == ["", ""]
     assert list((tmp_path / "node 1").iterdir()) == []
     assert call(*flags, "--out", tmp_path / "alone").returncode == 0
     models = (tmp_path / each / "model" for each in ("alone", "node 0/out"))
