@@ -40,7 +40,7 @@ def main() -> None:
         )
     closed = {"readouts": ["rda", "ncm", "fecam", "ranpac"], "ranpac.features": 32, "rda.rank": 4}
     trained(HOME / "closed-form", tiny("rda", backbone="tiny", **closed), TASKS[:1], UNCACHED)
-    for stack in ("bic", "podnet"):
+    for stack in ("bic", "podnet", "icarl+refill"):
         trained(HOME / stack, tiny(stack, backbone="tiny"), TASKS[:2], UNCACHED)
     unfinished = trained(HOME / "unfinished", tiny("icarl", backbone="tiny", held_out=0.2), TASKS[:1], UNCACHED)
     with contextlib.suppress(Stopped):

@@ -16,7 +16,7 @@ CASES = {
     "cafeboost": ("lucir+cafeboost", ODD),
     "dde": ("lucir+dde", ODD | {"dce.form": "exact"}),
     "fast dde": ("lucir+dde", EVEN | {"dce.form": "fast"}),
-    "whole batch": ("lucir+cscct", ODD),
+    "whole batch": ("lucir+cscct+refill", ODD),
     "maps": ("podnet", EVEN),
     "closed form": ("lda", {"lda.layers": [2]}),
 }

@@ -31,6 +31,7 @@ STACKS = [
     ("replay+cwd", {"cwd": {"weight": 0.001}}),  # its gradient is spiky, which magnifies rounding
     ("lucir+dde", {"dce": {"form": "exact"}, "mer": {"learn": True, "fit": {"epochs": 5}}}),
     ("lucir+geodl", {}),
+    ("lucir+refill", {}),
     ("podnet+dce", {"dce": {"form": "fast"}, "increments": {"epochs": 5, "lr": 0.0002, "clip": 5.0}}),
     ("icarl", {"icarl": {"form": "sigmoid"}}),
     ("bic", {"bic": {"fit": {"epochs": 6}}}),

@@ -39,7 +39,7 @@ VARIANTS = [
     ("lucir+dde", {"dce": {"form": "exact"}, "mer": {"learn": True, "fit": {"epochs": 2}}}),
     ("podnet+dde", {"dce": {"form": "fast"}}),
     ("bic+dde", {"mer": {"learn": True, "fit": {"epochs": 2}}}),
-    ("lucir+cafeboost+dde+cwd", {}),
+    ("lucir+cafeboost+dde+cwd+refill", {}),
     ("lucir+cafeboost+geodl+cscct+balanced", {"balanced": {"augment": True}}),
     ("lucir+cafeboost+mer", {"cafeboost": {"w0": "head", "input": "map", "dictionary": "grow", "width": 16}}),
     ("lucir", {"memory_total": 16}),
@@ -84,7 +84,7 @@ def one_by_one(base, steps):
 
 
 @pytest.mark.parametrize(
-    "stack", ["icarl+cafeboost", "bic", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced"]
+    "stack", ["icarl+cafeboost", "bic", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced+refill"]
 )
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()

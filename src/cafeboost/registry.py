@@ -23,6 +23,7 @@ from cafeboost.methods.lucir import LUCIR
 from cafeboost.methods.lwf import LwF
 from cafeboost.methods.mer import MER
 from cafeboost.methods.podnet import PODNet
+from cafeboost.methods.refill import Refill
 from cafeboost.methods.wa import WA
 from cafeboost.net.backbone import Backbone
 from cafeboost.net.resnet import DESIGNS, ResNet
@@ -40,7 +41,7 @@ ENTRY_POINT_GROUP = "cafeboost.methods"
 ALIASES = {"dde": ("dce", "mer")}
 
 _BASES = (FineTune, Replay, Joint, LwF, ICaRL, BiC, WA, LUCIR, PODNet, NCM, LDA, RDA, FeCAM, RanPAC)
-_ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced)
+_ADD_ONS = (CafeBoost, DCE, MER, GeoDL, CwD, CSCCT, Balanced, Refill)
 BUILT_IN: dict[str, type[Method]] = {method.name: method for method in (*_BASES, *_ADD_ONS)}
 _READOUTS = (
     Logits,
