@@ -26,8 +26,8 @@ bench-steps: .venv/.installed
 	$(BIN)/python benchmarks/methods.py --device cpu --rounds 7 --out results/benchmarks/methods-cpu.json
 
 study: .venv/.installed
-	$(BIN)/cafeboost sweep sweeps/regimes.toml --data "$(DATA)" --results results/validation
-	$(BIN)/cafeboost sweep sweeps/choices.toml --data "$(DATA)" --results results/validation
+	for sweep in regimes choices choices-no-exemplars; do \
+	  $(BIN)/cafeboost sweep sweeps/$$sweep.toml --data "$(DATA)" --results results/validation || exit; done
 	$(BIN)/cafeboost sweep sweeps/claims.toml --data "$(DATA)" --results results/claims
 	for table in cafeboost-4 cafeboost-3 cafeboost-figure-7 dde-1 cafeboost-5 cafeboost-2; do \
 	  $(BIN)/cafeboost reproduce $$table --order 1 --data "$(DATA)" --results results/claims || exit; done

@@ -13,6 +13,7 @@ from cafeboost.study.job import Job
 from cafeboost.study.papers import Cell, paper_table
 
 CAFEBOOST = r"LUCIR\+CafeBoost"
+_PAPERS_RATE = {"increments.lr": 0.1, "lucir.less_forget": 5.0}
 _SMALLEST_MEAN, _SMALLEST_SINGLE = 0.5, 1.0
 
 
@@ -70,9 +71,19 @@ def gains(*which: str) -> list[Difference]:
     return [gain(cell) for cell in cells(*which)]
 
 
+def changed(cell: Cell, settings: dict[str, object]) -> Cell:
+    """`cell` with other settings, for which nothing was published."""
+    return replace(cell, jobs=tuple(Job.parse(job.given | settings) for job in cell.jobs), published=None)
+
+
+def at_papers_rate(cell: Cell) -> Cell:
+    own = changed(cell, _PAPERS_RATE | {"cafeboost.backbone_rate": 0.1})
+    host = replace(changed(cell.host, _PAPERS_RATE), published=cell.host.published)
+    return replace(own, column=f"{cell.column}, the paper's rate", published=cell.published, host=host)
+
+
 def over_control(cell: Cell) -> Difference:
-    jobs = tuple(Job.parse(job.given | {"cafeboost.control": "slow-backbone"}) for job in cell.jobs)
-    return gain(replace(cell, row="over `slow-backbone`", host=replace(cell, jobs=jobs, published=None)))
+    return gain(replace(cell, row="over `slow-backbone`", host=changed(cell, {"cafeboost.control": "slow-backbone"})))
 
 
 def over_rivals() -> Iterator[Difference]:
@@ -92,12 +103,15 @@ Claim = tuple[str, Callable[[Spread], bool], list[Difference]]
 def _of_cafeboost() -> list[Claim]:
     five, ten, many = gains("cafeboost-1", CAFEBOOST)
     fewest, few, usual = gains("cafeboost-3", CAFEBOOST, ".*, 5 steps")
+    tuned = cells("cafeboost-1", CAFEBOOST)
+    untuned = at_papers_rate(tuned[0])
     return [
         ("It raises LUCIR's accuracy", higher, [five, ten, many]),
+        ("It does so if both keep the paper's rate", higher, [gain(untuned)]),
         ("It raises iCaRL's accuracy", higher, gains("cafeboost-1", r"iCaRL\+CafeBoost")),
         ("It lowers forgetting", lower, gains("cafeboost-1", ".*CafeBoost, forgetting")),
         ("The gain grows with the steps", higher, [many.less(five)]),
-        ("The gain comes from the module", higher, list(map(over_control, cells("cafeboost-1", CAFEBOOST)))),
+        ("The gain comes from the module", higher, list(map(over_control, [*tuned, untuned]))),
         ("It beats GeoDL, CwD and CSCCT", higher, list(over_rivals())),
         ("It helps with 20 to 40 base classes", higher, gains("cafeboost-2", CAFEBOOST, "base [234]0.*")),
         ("It harms with 10 base classes", lower, gains("cafeboost-2", CAFEBOOST, "base 10.*")),
@@ -151,4 +165,14 @@ def dde_claims() -> str:
     return _verdicts(_of_dde())
 
 
-TABLES = (cafeboost_claims, dde_claims)
+def refill() -> str:
+    rows = []
+    for boosted in cells("cafeboost-1", CAFEBOOST):
+        own = changed(boosted, {"method": "lucir+refill"})
+        spreads = [gain(replace(own, host=rival)).spread for rival in (boosted.host, boosted)]
+        texts = [each.text(signed=True) if each else "not run" for each in spreads]
+        rows.append([boosted.column.removeprefix("CIFAR-100, "), *texts, spreads[0].runs if spreads[0] else 0])
+    return markdown(["test set", "over `lucir`", "over `lucir+cafeboost`", "orders"], rows)
+
+
+TABLES = (cafeboost_claims, dde_claims, refill)

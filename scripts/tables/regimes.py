@@ -1,4 +1,4 @@
-"""CafeBoost beside its controls, on the validation split."""
+"""CafeBoost beside its controls and our own variation, on the validation split."""
 
 from common import markdown, runs_of
 from matplotlib.figure import Figure
@@ -7,7 +7,7 @@ from cafeboost.study import charts
 from cafeboost.study.job import Job
 from cafeboost.study.records import Record
 
-ROWS = ("lucir", "cafeboost", "slow-backbone", "no-dictionary", "random-dictionary")
+ROWS = ("lucir", "cafeboost", "slow-backbone", "no-dictionary", "random-dictionary", "refill")
 NOT_RUN = "not run"
 
 
@@ -41,31 +41,42 @@ def regimes() -> str:
     return markdown(["regime", *(f"`{name}`" for name in ROWS)], rows)
 
 
-def choices() -> str:
-    runs = runs_of("choices", "validation")
+def _against_the_first(sweep: str) -> str:
+    runs = runs_of(sweep, "validation")
     usual, rows = _average(runs[0][1]), []
     for job, record in runs:
-        words = [word.removeprefix("cafeboost.") for word in job.title.split() if word != "cafeboost.control=none"]
+        words = [
+            word.removeprefix("cafeboost.") for word in job.title.split() if not word.endswith(("=none", "=false"))
+        ]
         difference = f"{_average(record) - usual:+.2f}" if record and usual and words else ""
         rows.append([f"`{' '.join(words)}`" if words else "the defaults", _average(record) or NOT_RUN, difference])
     return markdown(["`cafeboost.`", "average", "difference"], rows)
 
 
+def choices() -> str:
+    return _against_the_first("choices")
+
+
+def choices_without_exemplars() -> str:
+    return _against_the_first("choices-no-exemplars")
+
+
 def gain_by_regime() -> Figure:
     ran = {regime: each for regime, each in _averages().items() if None not in each.values()}
-    figure, (axes,) = charts.panels(size=(7.6, 1.2 + 0.55 * len(ran)))
-    for place, (name, (_, colour)) in enumerate(zip(ROWS[1:], charts.styles(4), strict=True)):
+    figure, (axes,) = charts.panels(size=(7.6, 1.2 + 0.6 * len(ran)))
+    for place, (name, (_, colour)) in enumerate(zip(ROWS[1:], charts.styles(5), strict=True)):
         gains = [each[name] - each["lucir"] for each in ran.values()]
-        axes.barh([row + 0.2 * place - 0.3 for row in range(len(ran))], gains, 0.18, color=colour, label=name)
+        label = f"{name} (ours)" if name == "refill" else name
+        axes.barh([row + 0.16 * (place - 2) for row in range(len(ran))], gains, 0.15, color=colour, label=label)
     axes.axvspan(-1, 1, color="0.92", zorder=0, label="noise of one run")
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(ran)), [regime.replace(", ", ",\n", 1) for regime in ran], fontsize="small")
     axes.set(xlabel="gain over LUCIR in average incremental accuracy (points, validation split)")
     axes.invert_yaxis()
     axes.grid(axis="y", visible=False)
-    figure.legend(frameon=False, ncols=5, fontsize="small", loc="outside upper center")
+    figure.legend(frameon=False, ncols=3, fontsize="small", loc="outside upper center")
     return figure
 
 
-TABLES = (regimes, choices)
+TABLES = (regimes, choices, choices_without_exemplars)
 PLOTS = (gain_by_regime,)
