@@ -3,6 +3,9 @@ DATA ?= cifar100
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
+# The tests start many processes, each of which would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test coverage bench bench-steps study
 
 demo: .venv/.installed

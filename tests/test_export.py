@@ -58,7 +58,7 @@ def test_the_stated_preprocessing_gives_the_models_answers(tmp_path):
 
 
 def test_an_export_that_scores_otherwise_is_not_written(tmp_path, monkeypatch):
-    learner, honest = trained(tmp_path / "model", tiny("finetune"), TASKS[:1]), export.Shipped.forward
+    learner, honest = trained(tmp_path / "model", tiny("finetune", backbone="tiny"), TASKS[:1]), export.Shipped.forward
     monkeypatch.setattr(export.Shipped, "forward", lambda self, pixels: honest(self, pixels.flip(3)))
     (tmp_path / "model.onnx").write_text("the last good one")
     with pytest.raises(CafeboostError, match="scores differ"):

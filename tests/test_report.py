@@ -32,7 +32,8 @@ def runs(tmp_path_factory):
         patch.setenv("CAFEBOOST_CACHE", str(tmp_path_factory.mktemp("cache")))
         for place, (method, settings, order, steps) in enumerate(plans):
             protocol = {"order": order, "steps": steps}
-            run(tiny(method, epochs=1, **settings), protocol, data=data, out=folder / str(place), compute=CPU)
+            recipe = tiny(method, backbone="tiny", epochs=1, **settings)
+            run(recipe, protocol, data=data, out=folder / str(place), compute=CPU)
     return folder
 
 

@@ -83,9 +83,7 @@ def one_by_one(base, steps):
     return [toy_images(range(base), 6), *(toy_images([base + step], 6) for step in range(steps))]
 
 
-@pytest.mark.parametrize(
-    "stack", ["icarl+cafeboost", "bic", "podnet", "lucir+cafeboost+dde", "lucir+geodl+cwd+cscct+balanced+refill"]
-)
+@pytest.mark.parametrize("stack", ["icarl+cafeboost+dde", "bic", "podnet", "lucir+geodl+cwd+cscct+balanced+refill"])
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()
     learner = trained(tmp_path / "model", tiny(stack, epochs=1, **TINY), one_by_one(4, 25), progress=progress)

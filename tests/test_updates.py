@@ -227,7 +227,7 @@ def test_forgetting_tells_of_what_it_cannot_remove(make, tmp_path):
 
 @pytest.mark.parametrize("stack", ["lucir+cafeboost+mer", "icarl", "bic", "podnet", "joint"])
 def test_a_trained_model_forgets_the_exemplars_and_goes_on_learning(stack, tmp_path):
-    learner = trained(tmp_path / "model", tiny(stack, held_out=0.2), TASKS[:2])
+    learner = trained(tmp_path / "model", tiny(stack, backbone="tiny", held_out=0.2), TASKS[:2])
     traces = learner.forget("class 1", "class 5", history=True)
     assert traces == ["the network's weights were trained on its images"]
     stored = b"".join(files_of(learner.path).values())

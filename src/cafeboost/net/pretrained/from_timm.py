@@ -38,7 +38,7 @@ def fetch(location: str | Path) -> TimmBackbone:
     elif not timm.is_model(name := location):
         raise InputError("timm has no such model; `timm.list_pretrained()` lists them")
     model = timm.create_model(name, pretrained=True, num_classes=0)
-    stated, data = dict(model.pretrained_cfg), timm.data.resolve_model_data_config(model)  # type: ignore[arg-type]
+    stated, data = dict(model.pretrained_cfg), timm.data.resolve_model_data_config(model)
     channels, height, width = data["input_size"]
     framing = Framing.parse(
         {
