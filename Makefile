@@ -6,16 +6,21 @@ PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test coverage bench bench-steps study
+.PHONY: demo test lint pytest coverage bench bench-steps study
 
 demo: .venv/.installed
 	$(BIN)/cafeboost run
 
 test: .venv/.installed-dev
+	@$(MAKE) --no-print-directory -j2 lint pytest
+
+lint: .venv/.installed-dev
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+pytest: .venv/.installed-dev
 	$(PYTEST)
 
 coverage: .venv/.installed-dev

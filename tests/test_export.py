@@ -26,7 +26,7 @@ EVERY_PART = [
 
 @pytest.mark.parametrize(("stack", "readout", "settings"), EVERY_PART, ids=[each[0] for each in EVERY_PART])
 def test_every_head_neck_calibrator_and_read_out(stack, readout, settings, tmp_path):
-    learner = trained(tmp_path / "model", tiny(stack, **{"backbone": "tiny"} | settings))
+    learner = trained(tmp_path / "model", tiny(stack, epochs=1, **{"backbone": "tiny"} | settings))
     learner.forget("class 2")
     learner.export(tmp_path / "out" / "model.onnx", readout)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["model.onnx"]

@@ -86,7 +86,8 @@ def one_by_one(base, steps):
 @pytest.mark.parametrize("stack", ["icarl+cafeboost+dde", "bic", "podnet", "lucir+geodl+cwd+cscct+balanced+refill"])
 def test_25_steps_of_one_class_stay_finite(stack, tmp_path):
     progress = Recorder()
-    learner = trained(tmp_path / "model", tiny(stack, epochs=1, **TINY), one_by_one(4, 25), progress=progress)
+    recipe = tiny(stack, epochs=1, memory_per_class=2, **TINY)
+    learner = trained(tmp_path / "model", recipe, one_by_one(4, 25), progress=progress)
     assert len(learner.classes) == 29
     assert all(math.isfinite(value) for *_, losses in progress.epochs for value in losses.values())
     assert learner.scores(PROBE.pixels)["cnn"].isfinite().all()
