@@ -1,6 +1,9 @@
 """CafeBoost beside its controls and our own variation, on the validation split."""
 
+from collections.abc import Collection, Sequence
+
 from common import markdown, runs_of
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cafeboost.study import charts
@@ -61,20 +64,33 @@ def choices_without_exemplars() -> str:
     return _against_the_first("choices-no-exemplars")
 
 
-def gain_by_regime() -> Figure:
-    ran = {regime: each for regime, each in _averages().items() if None not in each.values()}
-    figure, (axes,) = charts.panels(size=(7.6, 1.2 + 0.6 * len(ran)))
-    for place, (name, (_, colour)) in enumerate(zip(ROWS[1:], charts.styles(5), strict=True)):
-        gains = [each[name] - each["lucir"] for each in ran.values()]
-        label = f"{name} (ours)" if name == "refill" else name
-        axes.barh([row + 0.16 * (place - 2) for row in range(len(ran))], gains, 0.15, color=colour, label=label)
+def _draw_gains(axes: Axes, regimes: Collection[dict[str, float]], names: Sequence[str], over: str) -> None:
+    colours = {name: colour for name, (_, colour) in zip(ROWS[1:], charts.styles(5), strict=True)}
+    for place, name in enumerate(names):
+        gains = [each[name] - each[over] for each in regimes]
+        rows = [row + 0.2 * (place - (len(names) - 1) / 2) for row in range(len(gains))]
+        bars = axes.barh(rows, gains, 0.19, color=colours[name], label=f"{name} (ours)" if name == "refill" else name)
+        axes.bar_label(bars, fmt="%+.1f", padding=2, fontsize="x-small")
     axes.axvspan(-1, 1, color="0.92", zorder=0, label="noise of one run")
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(ran)), [regime.replace(", ", ",\n", 1) for regime in ran], fontsize="small")
-    axes.set(xlabel="gain over LUCIR in average incremental accuracy (points, validation split)")
-    axes.invert_yaxis()
+    axes.use_sticky_edges = False
+    axes.margins(x=0.15)
     axes.grid(axis="y", visible=False)
-    figure.legend(frameon=False, ncols=3, fontsize="small", loc="outside upper center")
+    axes.set(xlabel=f"points over {over}")
+
+
+def gain_by_regime() -> Figure:
+    ran = {regime: each for regime, each in _averages().items() if None not in each.values()}
+    figure, (left, right) = charts.panels(2, size=(4.3, 1.3 + 0.65 * len(ran)))
+    _draw_gains(left, ran.values(), ("cafeboost", "slow-backbone"), over="lucir")
+    _draw_gains(right, ran.values(), ("cafeboost", *ROWS[3:]), over="slow-backbone")
+    left.set_title("Where CafeBoost gains", fontsize="medium")
+    right.set_title("What is left beyond its slow backbone", fontsize="medium")
+    left.set_yticks(range(len(ran)), [regime.replace(", ", ",\n", 1) for regime in ran], fontsize="small")
+    right.set(yticks=[], ylim=left.set_ylim(len(ran) - 0.5, -0.5))
+    keys = {label: key for axes in (left, right) for key, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.legend(keys.values(), keys, frameon=False, ncols=3, fontsize="small", loc="outside upper center")
+    figure.supxlabel("average incremental accuracy on a validation split of CIFAR-100", fontsize="medium")
     return figure
 
 

@@ -77,7 +77,7 @@ class Refill(AddOn):
     rank = 90  # its means are of the features that every other add-on leaves
 
     weight: NonNegativeFloat = 1.0
-    """Of the stand-ins. At 1, an old class weighs as much as a new one."""
+    """Of the stand-ins. At 1 an old class weighs as much as a new one, or more if there are exemplars."""
     backbone_rate: NonNegativeFloat = 0.1
     """Multiplies the backbone's learning rate in increments."""
 
