@@ -36,8 +36,9 @@ bench-steps: .venv/.installed
 study: .venv/.installed
 	for sweep in regimes choices choices-no-exemplars; do \
 	  $(BIN)/cafeboost sweep sweeps/$$sweep.toml --data "$(DATA)" --results results/validation || exit; done
+	$(BIN)/cafeboost reproduce cafeboost-5 --data "$(DATA)" --results results/claims
 	$(BIN)/cafeboost sweep sweeps/claims.toml --data "$(DATA)" --results results/claims
-	for table in cafeboost-4 cafeboost-3 cafeboost-figure-7 dde-1 cafeboost-5 cafeboost-2; do \
+	for table in cafeboost-4 cafeboost-3 cafeboost-figure-7 dde-1 cafeboost-2; do \
 	  $(BIN)/cafeboost reproduce $$table --order 1 --data "$(DATA)" --results results/claims || exit; done
 	$(BIN)/python scripts/tables
 

@@ -170,3 +170,14 @@ def test_the_page_in_a_browser(runs, tmp_path):
         for width in (1400, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_runs_with_and_without_the_oracle_share_a_row(runs, tmp_path):
+    def add_oracle(result):
+        result["recipe"]["readouts"].append("ame")
+        result["readouts"]["ame"] = result["readouts"]["cnn"]
+
+    (group,) = groups_in(edited(runs, tmp_path, add_oracle), runs / "1")
+    (variant,), (usual,) = group.variants, groups_in(runs / "1")[0].variants
+    assert (len(variant.runs), variant.readouts, variant.label) == (2, ["cnn", "nme"], usual.label)
+    assert "readouts" not in variant.label

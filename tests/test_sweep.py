@@ -126,6 +126,27 @@ def test_a_sweep_shares_base_phases_goes_past_a_failure_and_skips_what_is_done(g
     assert "0 done" in call("sweep", path, "--results", "kept", "--dry-run").stdout
 
 
+def test_a_run_with_the_oracle_stands_for_one_without_it(grid, call):
+    def planned(readouts, *where):
+        return call("sweep", grid(f'method = "lucir"\nreadouts = {readouts}'), *where).stdout
+
+    planned(["cnn", "nme", "ame"], "--results", "with")
+    planned(["cnn", "nme"], "--results", "without")
+    full, plain = find_records([Path("with"), Path("without")], Recorder())
+    assert plain.readouts == {name: full.readouts[name] for name in ("cnn", "nme")}
+    assert "1 done" in planned(["cnn", "nme"], "--results", "with", "--out", "new", "--dry-run")
+    assert "0 done" in planned(["cnn", "nme", "ame"], "--results", "without", "--out", "new", "--dry-run")
+    assert not full.model_copy(update={"headline": "ame"}).has(plain.settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "scale", "wanted"),
+    [("cafeboost-4", "cpu", False), ("cafeboost-5", "cpu", True), ("cafeboost-4", "paper", True)],
+)
+def test_the_oracle_runs_where_it_is_needed_or_cheap(name, scale, wanted):
+    assert {"ame" in job.recipe.readouts for job in papers.paper_table(name, scale, [1]).jobs} == {wanted}
+
+
 def test_a_stopped_sweep_resumes_within_its_run(grid):
     path, progress = grid('method = "replay"'), Recorder()
     with pytest.raises(Stopped):

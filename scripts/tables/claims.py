@@ -92,6 +92,16 @@ def over_rivals() -> Iterator[Difference]:
         yield gain(replace(own, row=f"over {rival.row}", host=rival))
 
 
+def by_readout() -> Iterator[Difference]:
+    """Table 1's runs lack the oracle, and serve for the other read-outs."""
+    for cell in cells("cafeboost-5", ".*CafeBoost", ".*, 5 steps"):
+        if cell.readout == "ame":
+            yield gain(cell)
+        else:
+            (plain,) = cells("cafeboost-1", re.escape(cell.row), "CIFAR-100, 5 steps")
+            yield gain(replace(cell, jobs=plain.jobs, host=replace(cell.host, jobs=plain.host.jobs)))
+
+
 def momenta() -> Iterator[Difference]:
     for cell in cells("cafeboost-figure-7", "cnn", "0.[1-7]"):
         yield gain(replace(cell, row="against 0.9", host=cells("cafeboost-figure-7", "cnn", "0.9")[0]))
@@ -117,7 +127,7 @@ def _of_cafeboost() -> list[Claim]:
         ("It harms with 10 base classes", lower, gains("cafeboost-2", CAFEBOOST, "base 10.*")),
         ("It helps with few exemplars, and more than with 20", higher, [fewest, few, fewest.less(usual)]),
         ("It helps with no exemplars", higher, gains("cafeboost-4", CAFEBOOST)),
-        ("It helps every read-out", higher, gains("cafeboost-5", ".*CafeBoost", ".*, 5 steps")),
+        ("It helps every read-out", higher, list(by_readout())),
         ("The dictionary's momentum hardly matters", alike, list(momenta())),
         ("It helps on ImageNet", higher, gains("cafeboost-1", CAFEBOOST, "ImageNet.*")),
     ]

@@ -31,7 +31,7 @@ def runs_of(sweep: str, folder: str) -> list[tuple[Job, Record | None]]:
     """Each run of one of our sweeps, with its result if it has one."""
 
     def result(job: Job) -> Record | None:
-        alike = (each for each in records_in(folder) if (each.settings, each.protocol) == (job.settings, job.protocol))
+        alike = (each for each in records_in(folder) if each.protocol == job.protocol and each.has(job.settings))
         return next(alike, None)
 
     return [(job, result(job)) for job in read_grid(ROOT / "sweeps" / f"{sweep}.toml", {})]

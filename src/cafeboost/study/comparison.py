@@ -13,7 +13,7 @@ from cafeboost.progress import Progress
 from cafeboost.recipe import Recipe
 from cafeboost.settings import Flat, flatten
 from cafeboost.study.grid import describe
-from cafeboost.study.records import Record
+from cafeboost.study.records import Record, without_oracle
 
 Replicate = tuple[tuple[str, ...], Any]  # a class order and a seed
 _SHARED_WITH_HOST = ("preset", "memory_per_class", "memory_total", "backbone", "base_phase.epochs", "increments.epochs")
@@ -46,13 +46,18 @@ class Variant:
     def first(self) -> Record:
         return next(iter(self.runs.values()))
 
+    @property
+    def readouts(self) -> list[str]:
+        """Those that every run has."""
+        return [name for name in self.first.readouts if all(name in run.readouts for run in self.runs.values())]
+
     def spread(self, figure: Callable[[Record], float | None]) -> Spread | None:
         return Spread.of(map(figure, self.runs.values()))
 
     def differences(self, other: "Variant") -> list[float]:
         """In average incremental accuracy by this one's read-out, for each order and seed that both have."""
         name, shared = self.first.headline, [key for key in self.runs if key in other.runs]
-        theirs = name if name in other.first.readouts else other.first.headline
+        theirs = name if name in other.readouts else other.first.headline
         pairs = ((self.runs[key].readouts[name], other.runs[key].readouts[theirs]) for key in shared)
         return [own.average_incremental_accuracy - host.average_incremental_accuracy for own, host in pairs]
 
@@ -126,7 +131,8 @@ def _group(records: list[Record], progress: Progress) -> Group:
 
 
 def _variant_settings(record: Record) -> Flat:
-    return {key: value for key, value in record.settings.items() if key != "seed"} | flatten(record.sources, "source.")
+    settings = without_oracle(record.settings, record.headline)
+    return {key: value for key, value in settings.items() if key != "seed"} | flatten(record.sources, "source.")
 
 
 def _label(own: Flat, everyone: Sequence[Flat]) -> str:
@@ -146,6 +152,7 @@ def _preset_settings(own: Flat) -> Flat:
     if not set(own["method"].split("+")) <= set(registry.BUILT_IN):  # another name could be a file, which would be run
         return {}
     try:
-        return flatten(Recipe(own["method"], preset=str(own.get("preset"))).to_json())
+        recipe = Recipe(own["method"], preset=str(own.get("preset")))
     except InputError:
         return {}
+    return without_oracle(flatten(recipe.to_json()), recipe.headline)

@@ -89,6 +89,9 @@ def paper_table(name: str, scale: str, orders: Sequence[int] = (), compute: Flat
     if scale not in SCALES:
         raise unknown("scale", scale, SCALES)
     table = published()["tables"][name]
+    # Beside such short training, the oracle would take two fifths of the time.
+    needs_oracle = any(each.get("readout") == "ame" for each in (*table["rows"], *table["columns"]))
+    shared = ({} if needs_oracle or scale == "paper" else {"readouts": ["cnn", "nme"]}) | (compute or {})
 
     @cache
     def jobs(settings: tuple[tuple[str, Any], ...]) -> tuple[Job, ...]:
@@ -99,7 +102,7 @@ def paper_table(name: str, scale: str, orders: Sequence[int] = (), compute: Flat
         wanted = [1] if "preset" in data else orders or table["orders"]
         # The DDE paper has a class order of its own, which its preset holds.
         variants = [{}] if preset == "paper-dde" and not orders else [{"protocol.order": order} for order in wanted]
-        fixed = {"preset": preset, "protocol.base": data["classes"] // 2} | (compute or {})
+        fixed = {"preset": preset, "protocol.base": data["classes"] // 2} | shared
         return tuple(Job.parse(fixed | own, describe(own)) for own in (dict(settings) | each for each in variants))
 
     def cell(settings: Flat, row: Flat, column: Flat, figure: float | None, readout: str | None) -> Cell:
@@ -152,7 +155,7 @@ def _spots(table: dict[str, Any]) -> Iterator[tuple[Flat, Flat, Flat, float | No
 def _record_of(job: Job, records: Sequence[Record]) -> Record | None:
     same_method = (record for record in records if record.recipe["method"] == job.recipe.method)
     same_protocol = (record for record in same_method if record.protocol.to_json() == job.protocol.to_json())
-    return next((each for each in same_protocol if _ran_on(each, job.data) and each.settings == job.settings), None)
+    return next((each for each in same_protocol if _ran_on(each, job.data) and each.has(job.settings)), None)
 
 
 def _ran_on(record: Record, name: str) -> bool:

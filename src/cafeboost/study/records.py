@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError, model_validator
 
-from cafeboost import limits
+from cafeboost import limits, registry
 from cafeboost.bench.metrics import Bias, Metrics
 from cafeboost.bench.planning import Identity
 from cafeboost.bench.protocol import Protocol
@@ -103,10 +103,22 @@ class Record(_Lenient):
     def metrics(self) -> Metrics:
         return self.readouts[self.headline]
 
+    def has(self, settings: Flat) -> bool:
+        """A run with an oracle read-out also stands for the same run without it."""
+        return settings in (self.settings, without_oracle(self.settings, self.headline))
+
     def matches(self, identity: Identity) -> bool:
         own = (self.data.digest, self.protocol.to_json(), self.sources)
         same_set_up = own == (identity["data"], identity["protocol"], identity["sources"])
-        return same_set_up and self.settings == flatten(identity["recipe"])
+        return same_set_up and self.has(flatten(identity["recipe"]))
+
+
+def without_oracle(settings: Flat, headline: str) -> Flat:
+    """Less any oracle read-out but the headline. It changes no other read-out's figures."""
+    if not isinstance(names := settings.get("readouts"), list):
+        return settings
+    oracles = [name for name, kind in registry.READOUTS.items() if kind.oracle and name != headline]
+    return settings | {"readouts": [name for name in names if name not in oracles]}
 
 
 def find_records(paths: Iterable[Path], progress: Progress) -> list[Record]:

@@ -119,7 +119,7 @@ def _details(variant: Variant, progress: Progress) -> dict[str, Any]:
         "label": printable(variant.label),
         "readouts": {
             printable(each): variant.spread(lambda run, each=each: run.readouts[each].average_incremental_accuracy)  # type: ignore[misc]
-            for each in variant.first.readouts
+            for each in variant.readouts
         },
         "task_accuracy": [np.mean(rows, axis=0).tolist() for rows in by_phase],
         "task_confusion": (100 * confusions / confusions.sum(1, keepdims=True)).tolist() if confusions.ndim else [],
