@@ -3,6 +3,7 @@
 import re
 import sys
 
+import accuracies
 import causal
 import cifar
 import claims
@@ -17,7 +18,7 @@ from common import ROOT
 from cafeboost.study.charts import encoded
 
 PAGES = (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
-TOPICS = (causal, cifar, claims, faults, photos, regimes, speed, turbo)
+TOPICS = (accuracies, causal, cifar, claims, faults, photos, regimes, speed, turbo)
 TABLES = {table.__name__: table for topic in TOPICS for table in topic.TABLES}
 PLOTS = (*compute.PLOTS, *regimes.PLOTS)
 
