@@ -11,7 +11,7 @@ _STEPS = (5, 10, 25)
 
 
 def _label(job: Job) -> str:
-    method = f"lucir+{control}" if (control := job.settings.get("cafeboost.control")) else job.recipe.method
+    method = f"lucir+{control}" if (control := job.settings.get("cafeboost.control")) else job.given["method"]
     return f"`{method}`" + ", the paper's rate" * ("increments.lr" in job.given)
 
 
