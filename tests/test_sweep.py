@@ -217,7 +217,7 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
     small = papers.published() | {"tables": {kind: table | {"picture": kind} for kind in ("curves", "rows")}}
     data = save_npz(toy_dataset(), tmp_path / "a=b.npz")
     monkeypatch.setattr(papers, "published", lambda: small)
-    arguments = ("--data", data, "--out", tmp_path / "runs", "--device", "cpu")
+    arguments = ("--data", data, "--out", tmp_path / "runs", "--device", "cpu", "--set", "compute.precision=bfloat16")
     assert "is not cifar100: it has 8 classes" in call("reproduce", "curves", *arguments).stderr
     small["data"] = small["data"] | {"cifar100": {"classes": 8}}
     for kind in ("curves", "rows"):
@@ -225,6 +225,7 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
         assert done.returncode == 0, done.stderr
         assert (tmp_path / "runs" / f"{kind}.cpu.png").read_bytes().startswith(b"\x89PNG")
     results = [json.loads(path.read_bytes()) for path in (tmp_path / "runs").glob("*/result.json")]
+    assert {each["environment"]["precision"] for each in results} == {"bfloat16"}
     signed = [
         each["readouts"]["cnn"]["average_incremental_accuracy"] * (1 if "mer" in each["recipe"] else -1)
         for each in results
@@ -232,6 +233,21 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
     (line,) = (line for line in done.stdout.splitlines() if "+2.50" in line and "2 of 2" in line)
     assert f" {sum(signed) / 2:+.2f} ± " in line
     assert done.stdout.count("paper scale only") == 2
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["cafeboost-4", "--set", "seed=1"], "to change seed, use `sweep`"),
+        (["cafeboost-4", "--set", "compute.precison=float32"], "compute.precision"),
+        (["cafeboost-4", "--set", "compute.precision=half"], "compute.precision"),
+        (["--set", "compute.precision=float32"], "name the table"),
+    ],
+)
+def test_reproduce_refuses_settings_that_it_would_not_use(call, arguments, cause):
+    done = call("reproduce", "--dry-run", *arguments)
+    assert done.returncode != 0
+    assert cause in done.stderr
 
 
 def test_only_the_whole_data_set_passes_for_it(tmp_path):

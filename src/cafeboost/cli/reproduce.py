@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cafeboost.cli.options import Device, argument, option
+from cafeboost.cli.options import Device, argument, option, settings_of
 from cafeboost.cli.sweep import (
     Cpus,
     DryRun,
@@ -26,6 +26,7 @@ from cafeboost.cli.text import print_line, print_table
 from cafeboost.errors import InputError, unknown
 
 if TYPE_CHECKING:
+    from cafeboost.settings import Flat
     from cafeboost.study.cluster import Cluster
     from cafeboost.study.papers import Cell, PaperTable
     from cafeboost.study.records import Record
@@ -42,6 +43,7 @@ def reproduce(
     ] = None,
     order: Annotated[list[int] | None, option("N", "Class orders for CIFAR-100. Default: the paper's.")] = None,
     device: Device = None,
+    assignments: Annotated[list[str] | None, option("KEY=VALUE", "A compute.* setting.", "--set")] = None,
     out: Out = Path("runs"),
     results: Results = None,
     dry_run: DryRun = False,
@@ -55,9 +57,9 @@ def reproduce(
     from cafeboost.study.papers import claimed, paper_table, published
     from cafeboost.study.records import find_records
 
-    compute, sources, notes = {"compute.device": device} if device else {}, _sources(data or []), Lines()
+    compute, sources, notes = _compute(device, assignments), _sources(data or []), Lines()
     cluster = cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
-    if table is None and (data or device or cluster):
+    if table is None and (data or compute or cluster):
         raise InputError("name the table to run; without one, the tables are only listed")
     names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
     tables = [paper_table(name, preset, orders, compute) for name in names]
@@ -75,6 +77,13 @@ def reproduce(
             if path := write_picture(tables[0], records, out / f"{table}.{preset}.png"):
                 print_line(f"Wrote {path}")
         raise_failures(planned)
+
+
+def _compute(device: str | None, assignments: list[str] | None) -> "Flat":
+    settings = settings_of({"compute.device": device}, assignments)
+    if fixed := [key for key in settings if not key.startswith("compute.")]:
+        raise InputError(f"a paper's table takes only compute.* settings; to change {fixed[0]}, use `sweep`")
+    return settings
 
 
 def _sources(given: list[str]) -> dict[str, str]:
