@@ -1,7 +1,9 @@
 PYTHON ?= python3
 DATA ?= cifar100
+PRECISION ?= auto
 BIN := .venv/bin
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+STUDY = --data "$(DATA)" --set compute.precision=$(PRECISION)
 
 # The tests start many processes, each of which would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -35,11 +37,12 @@ bench-steps: .venv/.installed
 
 study: .venv/.installed
 	for sweep in regimes choices choices-no-exemplars; do \
-	  $(BIN)/cafeboost sweep sweeps/$$sweep.toml --data "$(DATA)" --results results/validation || exit; done
-	$(BIN)/cafeboost reproduce cafeboost-5 --data "$(DATA)" --results results/claims
-	$(BIN)/cafeboost sweep sweeps/claims.toml --data "$(DATA)" --results results/claims
-	for table in cafeboost-4 cafeboost-3 cafeboost-figure-7 dde-1 cafeboost-2; do \
-	  $(BIN)/cafeboost reproduce $$table --order 1 --data "$(DATA)" --results results/claims || exit; done
+	  $(BIN)/cafeboost sweep sweeps/$$sweep.toml $(STUDY) --results results/validation || exit; done
+	for table in cafeboost-5 cafeboost-figure-7; do \
+	  $(BIN)/cafeboost reproduce $$table --order 1 $(STUDY) --results results/claims || exit; done
+	$(BIN)/cafeboost sweep sweeps/claims.toml $(STUDY) --results results/claims
+	for table in cafeboost-4 cafeboost-3 dde-1 cafeboost-2; do \
+	  $(BIN)/cafeboost reproduce $$table --order 1 $(STUDY) --results results/claims || exit; done
 	$(BIN)/python scripts/tables
 
 $(BIN)/python:

@@ -62,8 +62,7 @@ def cells(table: str, row: str, column: str = "(?!ImageNet).*") -> list[Cell]:
 
 
 def gain(cell: Cell) -> Difference:
-    # Never a pair from two folders, whose runs do not share a base phase.
-    pairs = cell.differences(records_in("claims")) or cell.differences(records_in("methods"))
+    pairs = cell.differences(records_in("claims"))
     return Difference(f"{cell.row}: {cell.column.removeprefix('CIFAR-100, ')}", cell.published_gain, pairs)
 
 
