@@ -26,9 +26,9 @@ class Difference(NamedTuple):
     def spread(self) -> Spread | None:
         return Spread.of(self.by_order.values())
 
-    def less(self, other: "Difference") -> "Difference":
+    def less(self, other: "Difference", named: str) -> "Difference":
         both = {order: each - other.by_order[order] for order, each in self.by_order.items() if order in other.by_order}
-        return Difference(f"{self.label}, less {other.label.split(': ')[1]}", self.published - other.published, both)
+        return Difference(f"{self.label}, less its gain with {named}", self.published - other.published, both)
 
 
 def noise(spread: Spread) -> float:
@@ -112,6 +112,7 @@ Claim = tuple[str, Callable[[Spread], bool], list[Difference]]
 def _of_cafeboost() -> list[Claim]:
     five, ten, many = gains("cafeboost-1", CAFEBOOST)
     fewest, few, usual = gains("cafeboost-3", CAFEBOOST, ".*, 5 steps")
+    beyond_usual = fewest.less(usual, "20 exemplars")
     tuned = cells("cafeboost-1", CAFEBOOST)
     untuned = at_papers_rate(tuned[0])
     return [
@@ -119,12 +120,12 @@ def _of_cafeboost() -> list[Claim]:
         ("It does so if both keep the paper's rate", higher, [gain(untuned)]),
         ("It raises iCaRL's accuracy", higher, gains("cafeboost-1", r"iCaRL\+CafeBoost")),
         ("It lowers forgetting", lower, gains("cafeboost-1", ".*CafeBoost, forgetting")),
-        ("The gain grows with the steps", higher, [many.less(five)]),
+        ("The gain grows with the steps", higher, [many.less(five, "5")]),
         ("The gain comes from the module", higher, list(map(over_control, [*tuned, untuned]))),
         ("It beats GeoDL, CwD and CSCCT", higher, list(over_rivals())),
         ("It helps with 20 to 40 base classes", higher, gains("cafeboost-2", CAFEBOOST, "base [234]0.*")),
         ("It harms with 10 base classes", lower, gains("cafeboost-2", CAFEBOOST, "base 10.*")),
-        ("It helps with few exemplars, and more than with 20", higher, [fewest, few, fewest.less(usual)]),
+        ("It helps with few exemplars, and more than with 20", higher, [fewest, few, beyond_usual]),
         ("It helps with no exemplars", higher, gains("cafeboost-4", CAFEBOOST)),
         ("It helps every read-out", higher, list(by_readout())),
         ("The dictionary's momentum hardly matters", alike, list(momenta())),
@@ -139,7 +140,7 @@ def _of_dde() -> list[Claim]:
         ("DDE raises PODNet's accuracy", higher, gains("dde-1", r"PODNet\+DDE.*")),
         ("DCE alone helps", higher, gains("dde-1", r".*\+DCE.*")),
         ("MER alone helps", higher, gains("dde-1", r".*\+MER.*")),
-        ("The gain is larger with fewer exemplars", higher, [fewest.less(usual)]),
+        ("The gain is larger with fewer exemplars", higher, [fewest.less(usual, "20 exemplars")]),
         ("DDE helps on ImageNet", higher, gains("dde-1", r".*\+DDE, 20.*", "ImageNet.*")),
     ]
 
