@@ -78,6 +78,9 @@ def test_the_diagnosis_agrees_with_the_models_own_scores(tmp_path, call):
     assert all(part in text for part in ("X ← T → Y is open", "task given", "dictionary's 4 rows", "without MER"))
     without = call("diagnose", out)
     assert ("add --data" in without.stderr, "task given" in without.stdout) == (True, True)
+    (tmp_path / "kept.json").write_bytes((out / "result.json").read_bytes())
+    copy = call("diagnose", tmp_path / "kept.json")
+    assert ("give the run's folder" in copy.stderr, copy.stdout) == (True, without.stdout)
     other = save_npz(toy_dataset(per_class=9), tmp_path / "other.npz")
     assert "other images than the run had" in call("diagnose", out, "--data", other).stderr
     assert "not a finished run's folder" in call("diagnose", out / "model").stderr

@@ -71,6 +71,39 @@ def edited(runs, tmp_path, edit):
     return path
 
 
+@pytest.mark.parametrize(
+    ("method", "rival", "readout"), [("icarl", "lucir", "cnn"), ("lucir+balanced", "lucir (nme)", "nme")]
+)
+def test_a_gain_is_between_the_figures_shown_unless_it_names_a_read_out(method, rival, readout, runs, tmp_path):
+    def by_means(result):
+        result["headline"], result["recipe"]["method"] = "nme", method
+        result["readouts"]["nme"]["average_incremental_accuracy"] = 200.0
+
+    (group,) = groups_in(runs / "0", edited(runs, tmp_path, by_means))
+    best, other = group.variants
+    row = rows_of(summary(group, other.label))[0]
+    figures = {name: each.average_incremental_accuracy for name, each in other.first.readouts.items()}
+    assert figures["cnn"] != figures["nme"]
+    assert (row["method"], row["gain"].mean) == (best.label, 200.0 - figures[readout])
+    assert row["gain over"] == rival.replace("lucir", other.label)
+
+
+def test_a_baseline_may_be_an_alias_and_sections_without_it_are_named(tmp_path):
+    claims, notes = Path(__file__).parent.parent / "results" / "claims", Recorder()
+    groups = groups_in(*claims.glob("*-podnet*"), *claims.glob("*-lucir+dce+mer-*"))[:2]
+    write_report(groups, tmp_path, "podnet+dde", notes)
+    assert {row["gain over"] for row in rows_of(summary(groups[0], "podnet+dde"))} == {"podnet+dce+mer", None}
+    assert notes.notes == [f"{groups[1].title}: no gains, since it has no row 'podnet+dde'"]
+
+
+def test_mixed_precisions_are_told_and_their_times_not_averaged(runs, tmp_path):
+    halved, notes = edited(runs, tmp_path, lambda it: it["environment"].update(precision="bfloat16")), Recorder()
+    (group,) = grouped(find_records([halved, runs / "1"], notes), notes)
+    (note,), (row,) = notes.notes, rows_of(summary(group))
+    assert "mix bfloat16 on cpu and float32 on cpu" in note
+    assert (row["runs"], row["minutes"], "bfloat16" in row["device"]) == (2, None, True)
+
+
 def test_validation_is_another_protocol_and_other_images_are_refused(runs, tmp_path):
     assert len(groups_in(runs / "0", edited(runs, tmp_path, lambda it: it["data"].update(scored_on="validation")))) == 2
     with pytest.raises(InputError, match="different images"):

@@ -166,6 +166,11 @@ def test_a_run_that_another_process_holds_is_left_to_it(grid):
     ]
 
 
+def test_an_axis_that_makes_no_other_run_is_refused(grid, call):
+    done = call("sweep", grid('grid.compute.precision = ["float32", "bfloat16"]'), "--dry-run")
+    assert (done.returncode, "compute.* does not tell runs apart" in done.stderr) == (2, True)
+
+
 @pytest.mark.parametrize("path", sorted((ROOT / "sweeps").glob("*.toml")), ids=lambda path: path.stem)
 def test_our_own_sweeps_are_valid(path):
     assert len(read_grid(path, {})) > 1
@@ -206,6 +211,12 @@ def test_our_committed_runs_fill_their_cells():
     assert cell.gain(records) == (by_name["lucir+cafeboost"] - by_name["lucir"], None, 1)
 
 
+def test_only_the_oracles_own_cells_need_runs_that_have_it():
+    records = find_records([ROOT / "results" / "claims"], Recorder())
+    cells = {(each.row, each.column): each for each in papers.paper_table("cafeboost-5", "cpu").cells}
+    assert [cells["LUCIR+CafeBoost", f"{name}, 5 steps"].gain(records).runs for name in ("cnn", "ame")] == [3, 1]
+
+
 def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch):
     rows = [
         {"label": name, "set": {"method": name}, "values": [value, value]}
@@ -220,6 +231,9 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
     arguments = ("--data", data, "--out", tmp_path / "runs", "--device", "cpu", "--set", "compute.precision=bfloat16")
     assert "is not cifar100: it has 8 classes" in call("reproduce", "curves", *arguments).stderr
     small["data"] = small["data"] | {"cifar100": {"classes": 8}}
+    plan = call("reproduce", "curves", *arguments, "--dry-run", "--results", tmp_path / "none").stdout
+    assert ("4 runs: 0 done, 4 to do" in plan, plan.count(" not run ")) == (True, 2)
+    assert not (tmp_path / "runs").exists()
     for kind in ("curves", "rows"):
         done = call("reproduce", kind, *arguments)
         assert done.returncode == 0, done.stderr
@@ -242,6 +256,8 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
         (["cafeboost-4", "--set", "compute.precison=float32"], "compute.precision"),
         (["cafeboost-4", "--set", "compute.precision=half"], "compute.precision"),
         (["--set", "compute.precision=float32"], "name the table"),
+        (["cafeboost-4", "--data", "absent/cifar"], "absent/cifar"),
+        (["--results", "mistyped"], "mistyped: no such file or folder"),
     ],
 )
 def test_reproduce_refuses_settings_that_it_would_not_use(call, arguments, cause):

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 def diagnose(
-    run: Annotated[Path, argument("DIR", "A finished run's folder.")],
+    run: Annotated[Path, argument("DIR", "A finished run's folder, or a copy of its result file.")],
     data: Annotated[str | None, option("SOURCE", "The run's data, if it was given as a path.")] = None,
     readout: Readout = None,
     device: Device = None,
@@ -25,9 +25,9 @@ def diagnose(
     """Show a run's task-induced bias, what CafeBoost's attention reads and what MER removes."""
     from cafeboost.study.records import RESULT, Record
 
-    if not (run / RESULT).is_file():
+    if not (path := run if run.is_file() else run / RESULT).is_file():
         raise InputError(f"{run} is not a finished run's folder: it has no {RESULT}")
-    record = Record.read(run / RESULT)
+    record = Record.read(path)
     if (name := readout or record.headline) not in record.readouts:
         raise unknown("read-out", name, record.readouts)
     probe = _probe(record, data, device, method_files)
@@ -49,11 +49,15 @@ def _probe(record: "Record", data: str | None, device: str | None, files: list[P
     from cafeboost.cli.display import Lines
     from cafeboost.data.sources import NAMED, load_dataset
     from cafeboost.study.diagnosis import PROBED, Probe
+    from cafeboost.study.records import RESULT
 
     notes, folder = Lines(), record.path.parent
     if not set(PROBED) & set(record.recipe["method"].split("+")):
         if data:
             notes.note("the data is not read: only CafeBoost and MER are probed with images")
+        return None
+    if record.path.name != RESULT:
+        notes.note("to see what CafeBoost or MER does to the test images, give the run's folder, which has the model")
         return None
     if data is None and record.data.name not in NAMED:
         notes.note(

@@ -27,7 +27,6 @@ from cafeboost.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from cafeboost.settings import Flat
-    from cafeboost.study.cluster import Cluster
     from cafeboost.study.papers import Cell, PaperTable
     from cafeboost.study.records import Record
     from cafeboost.study.sweep import Sweep
@@ -63,14 +62,19 @@ def reproduce(
         raise InputError("name the table to run; without one, the tables are only listed")
     names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
     tables = [paper_table(name, preset, orders, compute) for name in names]
-    planned = _perform(tables[0], sources, out, results, cluster) if table and not dry_run else None
-    if planned:
-        records = [claimed(entry.record, entry.job) for entry in planned.entries if entry.record]
+    planned = _plan(tables[0], sources, out, results) if table else None
+    if planned and not dry_run:
+        carry_out(planned, cluster)
+        records = []
     else:
-        records = find_records([path for path in (results, out) if path and path.exists()], notes)
+        # Only a sweep would make the folder of results; to a listing, its absence means a slip.
+        kept = [results] if results and (results.exists() or not planned) else []
+        records = find_records(kept + [out] * out.exists(), notes)
+    if planned:
+        records = [claimed(entry.record, entry.job) for entry in planned.entries if entry.record] + records
     for each in tables:
         _print(each, preset, records)
-    if planned:
+    if planned and not dry_run:
         if tables[0].picture:
             from cafeboost.study.figures import write_picture
 
@@ -99,9 +103,7 @@ def _sources(given: list[str]) -> dict[str, str]:
     return {CIFAR: CIFAR} | sources
 
 
-def _perform(
-    table: "PaperTable", sources: dict[str, str], out: Path, results: Path | None, cluster: "Cluster | None"
-) -> "Sweep":
+def _plan(table: "PaperTable", sources: dict[str, str], out: Path, results: Path | None) -> "Sweep":
     from cafeboost.cli.display import Lines
     from cafeboost.study.papers import CIFAR, load_named
     from cafeboost.study.sweep import Sweep
@@ -116,7 +118,6 @@ def _perform(
     print_entries(planned)
     print_line(summary(planned))
     print_line("")
-    carry_out(planned, cluster)
     return planned
 
 

@@ -54,11 +54,24 @@ class Variant:
     def spread(self, figure: Callable[[Record], float | None]) -> Spread | None:
         return Spread.of(map(figure, self.runs.values()))
 
+    @property
+    def base(self) -> str:
+        return str(self.settings["method"]).partition("+")[0]
+
+    def is_called(self, label: str) -> bool:
+        method, space, rest = label.partition(" ")
+        parts = (each for part in method.split("+") for each in registry.ALIASES.get(part, (part,)))
+        return self.label == "+".join(parts) + space + rest
+
+    def readout_against(self, rival: "Variant") -> str:
+        """Its headline, unless the rival has the same base method: an add-on must not gain by its read-out."""
+        theirs = rival.first.headline
+        return theirs if self.base == rival.base and theirs in self.readouts else self.first.headline
+
     def differences(self, other: "Variant") -> list[float]:
-        """In average incremental accuracy by this one's read-out, for each order and seed that both have."""
-        name, shared = self.first.headline, [key for key in self.runs if key in other.runs]
-        theirs = name if name in other.readouts else other.first.headline
-        pairs = ((self.runs[key].readouts[name], other.runs[key].readouts[theirs]) for key in shared)
+        """In average incremental accuracy, for each order and seed that both have."""
+        theirs, shared = other.readout_against(self), [key for key in self.runs if key in other.runs]
+        pairs = ((self.runs[key].metrics, other.runs[key].readouts[theirs]) for key in shared)
         return [own.average_incremental_accuracy - host.average_incremental_accuracy for own, host in pairs]
 
 
@@ -71,12 +84,10 @@ class Group:
 
     def host_of(self, variant: Variant) -> Variant | None:
         """Its base method alone, with the same preset, network, memory and epochs, and some run to pair with."""
-        base, _, add_ons = variant.settings["method"].partition("+")
         hosts = [
             other
             for other in self.variants
-            if add_ons
-            and other.settings["method"] == base
+            if other.settings["method"] == variant.base != variant.settings["method"]
             and all(other.settings.get(key) == variant.settings.get(key) for key in _SHARED_WITH_HOST)
             and variant.differences(other)
         ]
@@ -127,7 +138,10 @@ def _group(records: list[Record], progress: Progress) -> Group:
     )
     data = records[0].data
     scored = f"scored on {data.scored_images:,} {data.scored_on} images"
-    return Group(f"{data.name}, {shape_of(records[0].phase_classes)}, {scored}", variants)
+    title = f"{data.name}, {shape_of(records[0].phase_classes)}, {scored}"
+    if len(arithmetics := sorted({record.environment.arithmetic() for record in records})) > 1:
+        progress.note(f"{title}: its runs mix {' and '.join(arithmetics)}, so small differences may be due to that")
+    return Group(title, variants)
 
 
 def _variant_settings(record: Record) -> Flat:

@@ -17,7 +17,7 @@ from cafeboost.settings import Flat, flatten
 from cafeboost.study.comparison import Spread
 from cafeboost.study.grid import describe
 from cafeboost.study.job import Job
-from cafeboost.study.records import Record
+from cafeboost.study.records import Record, without_oracle
 
 SCALES = ("cpu", "paper")
 CIFAR = "cifar100"
@@ -42,7 +42,7 @@ class Cell:
 
     def records(self, records: Sequence[Record]) -> dict[int, Record]:
         """By the position of the job, for those that have run."""
-        found = ((place, _record_of(job, records)) for place, job in enumerate(self.jobs))
+        found = ((place, _record_of(job, self.readout, records)) for place, job in enumerate(self.jobs))
         return {place: record for place, record in found if record}
 
     def ours(self, records: Sequence[Record]) -> Spread | None:
@@ -152,10 +152,11 @@ def _spots(table: dict[str, Any]) -> Iterator[tuple[Flat, Flat, Flat, float | No
                 yield _DEFAULTS | {key: value for part in parts for key, value in part.items()}, row, column, figure
 
 
-def _record_of(job: Job, records: Sequence[Record]) -> Record | None:
+def _record_of(job: Job, readout: str, records: Sequence[Record]) -> Record | None:
+    settings = without_oracle(job.settings, readout)
     same_method = (record for record in records if record.recipe["method"] == job.recipe.method)
     same_protocol = (record for record in same_method if record.protocol.to_json() == job.protocol.to_json())
-    return next((each for each in same_protocol if _ran_on(each, job.data) and each.has(job.settings)), None)
+    return next((each for each in same_protocol if _ran_on(each, job.data) and each.has(settings)), None)
 
 
 def _ran_on(record: Record, name: str) -> bool:

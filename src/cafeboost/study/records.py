@@ -39,13 +39,17 @@ class Data(_Lenient):
 
 class Environment(_Lenient):
     device: str
+    precision: str
     threads: int
     ranks: int = 1
     peak_memory_mb: int | None
 
     def text(self) -> str:
         one = f"CPU ({plural(self.threads, 'thread')})" if self.device == "cpu" else self.device
-        return f"{self.ranks} x {one}" if self.ranks > 1 else one
+        return (f"{self.ranks} x {one}" if self.ranks > 1 else one) + f" in {self.precision}"
+
+    def arithmetic(self) -> str:
+        return f"{self.precision} on {self.device}"
 
 
 class Record(_Lenient):

@@ -42,9 +42,8 @@ _WORST_CONFUSIONS = 5
 
 def write_report(groups: Sequence[Group], out: Path, baseline: str | None, progress: Progress) -> list[Path]:
     """Gains are over the variant labelled `baseline`, or else over each one's own base method."""
-    labels = list(dict.fromkeys(variant.label for group in groups for variant in group.variants))
-    if baseline is not None and baseline not in labels:
-        raise InputError(f"no row is labelled {baseline!r}; choose from {', '.join(map(repr, labels))}")
+    if baseline is not None:
+        _check_baseline(groups, baseline, progress)
     whole = [summary(group, baseline) for group in groups]
     parts = [accuracy_and_cost(table) for table in whole]
     sections = [_section(group, *pair, progress) for group, pair in zip(groups, parts, strict=True)]
@@ -62,10 +61,19 @@ def write_report(groups: Sequence[Group], out: Path, baseline: str | None, progr
     return [out / name for name in texts]
 
 
+def _check_baseline(groups: Sequence[Group], baseline: str, progress: Progress) -> None:
+    lacking = [group for group in groups if not any(each.is_called(baseline) for each in group.variants)]
+    if len(lacking) == len(groups):
+        labels = dict.fromkeys(variant.label for group in groups for variant in group.variants)
+        raise InputError(f"no row is labelled {baseline!r}; choose from {', '.join(map(repr, labels))}")
+    for group in lacking:
+        progress.note(f"{group.title}: no gains, since it has no row {baseline!r}")
+
+
 def summary(group: Group, baseline: str | None = None) -> Table:
     rows: list[list[Value]] = []
     for variant in group.variants:
-        named = (other for other in group.variants if other.label == baseline and other is not variant)
+        named = (other for other in group.variants if baseline and other.is_called(baseline) and other is not variant)
         host, runs = group.host_of(variant) if baseline is None else next(named, None), variant.runs.values()
         conditions = {(run.base_phase_cached, run.environment.text()) for run in runs}
         differences = variant.differences(host) if host else []
@@ -79,7 +87,7 @@ def summary(group: Group, baseline: str | None = None) -> Table:
                 variant.first.headline + " (oracle)" * (variant.first.headline == "ame"),
                 len(runs),
                 len(differences) or None,
-                host.label if host and differences else None,
+                _as_rival(host, variant) if host and differences else None,
                 variant.spread(lambda run: run.seconds / 60) if len(conditions) == 1 else None,
                 sum(run.base_phase_cached for run in runs),
                 variant.spread(lambda run: run.environment.peak_memory_mb and run.environment.peak_memory_mb / 1000),
@@ -87,6 +95,11 @@ def summary(group: Group, baseline: str | None = None) -> Table:
             ]
         )
     return Table(group.title, _COLUMNS, rows)
+
+
+def _as_rival(host: Variant, variant: Variant) -> str:
+    readout = host.readout_against(variant)
+    return host.label + f" ({readout})" * (readout != host.first.headline)
 
 
 def accuracy_and_cost(table: Table) -> tuple[Table, Table]:

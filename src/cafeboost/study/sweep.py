@@ -55,7 +55,10 @@ class Sweep:
                 estimate = Estimate(0.0) if entry.record else estimator(job, self._scenario(job.data, job.protocol))
             except InputError as error:
                 raise InputError(f"{job.title}: {error}") from None
-            if planned.setdefault(entry.folder, (place, entry, estimate))[0] != place:
+            first_place, first, _ = planned.setdefault(entry.folder, (place, entry, estimate))
+            if first.job.compute != job.compute:
+                raise InputError(f"{first.job.title} and {job.title} are one run: compute.* does not tell runs apart")
+            if first_place != place:
                 progress.note(f"{job.title} repeats an earlier run")
         self._scenario.cache_clear()
         self.entries, trained = list[Entry](), set[str | None]()
