@@ -76,7 +76,7 @@ def changed(cell: Cell, settings: dict[str, object]) -> Cell:
 
 
 def at_papers_rate(cell: Cell) -> Cell:
-    own = changed(cell, _PAPERS_RATE | {"cafeboost.backbone_rate": 0.1})
+    own = changed(cell, _PAPERS_RATE | ({"cafeboost.backbone_rate": 0.1} if "CafeBoost" in cell.row else {}))
     host = replace(changed(cell.host, _PAPERS_RATE), published=cell.host.published)
     return replace(own, column=f"{cell.column}, the paper's rate", published=cell.published, host=host)
 
@@ -91,16 +91,6 @@ def over_rivals() -> Iterator[Difference]:
         yield gain(replace(own, row=f"over {rival.row}", host=rival))
 
 
-def by_readout() -> Iterator[Difference]:
-    """Table 1's runs lack the oracle, and serve for the other read-outs."""
-    for cell in cells("cafeboost-5", ".*CafeBoost", ".*, 5 steps"):
-        if cell.readout == "ame":
-            yield gain(cell)
-        else:
-            (plain,) = cells("cafeboost-1", re.escape(cell.row), "CIFAR-100, 5 steps")
-            yield gain(replace(cell, jobs=plain.jobs, host=replace(cell.host, jobs=plain.host.jobs)))
-
-
 def momenta() -> Iterator[Difference]:
     for cell in cells("cafeboost-figure-7", "cnn", "0.[1-7]"):
         yield gain(replace(cell, row="against 0.9", host=cells("cafeboost-figure-7", "cnn", "0.9")[0]))
@@ -111,36 +101,39 @@ Claim = tuple[str, Callable[[Spread], bool], list[Difference]]
 
 def _of_cafeboost() -> list[Claim]:
     five, ten, many = gains("cafeboost-1", CAFEBOOST)
-    fewest, few, usual = gains("cafeboost-3", CAFEBOOST, ".*, 5 steps")
-    beyond_usual = fewest.less(usual, "20 exemplars")
+    few = gains("cafeboost-3", CAFEBOOST, "(5|10) exemplars.*")
+    fewest, usual = gains("cafeboost-3", CAFEBOOST, "(5|20) exemplars, 5 steps")
     tuned = cells("cafeboost-1", CAFEBOOST)
     untuned = at_papers_rate(tuned[0])
+    forgetting = at_papers_rate(cells("cafeboost-1", f"{CAFEBOOST}, forgetting")[0])
     return [
         ("It raises LUCIR's accuracy", higher, [five, ten, many]),
         ("It does so if both keep the paper's rate", higher, [gain(untuned)]),
         ("It raises iCaRL's accuracy", higher, gains("cafeboost-1", r"iCaRL\+CafeBoost")),
         ("It lowers forgetting", lower, gains("cafeboost-1", ".*CafeBoost, forgetting")),
+        ("It lowers forgetting if both keep the paper's rate", lower, [gain(forgetting)]),
         ("The gain grows with the steps", higher, [many.less(five, "5")]),
         ("The gain comes from the module", higher, list(map(over_control, [*tuned, untuned]))),
         ("It beats GeoDL, CwD and CSCCT", higher, list(over_rivals())),
         ("It helps with 20 to 40 base classes", higher, gains("cafeboost-2", CAFEBOOST, "base [234]0.*")),
         ("It harms with 10 base classes", lower, gains("cafeboost-2", CAFEBOOST, "base 10.*")),
-        ("It helps with few exemplars, and more than with 20", higher, [fewest, few, beyond_usual]),
+        ("It helps with few exemplars, and more than with 20", higher, [*few, fewest.less(usual, "20 exemplars")]),
         ("It helps with no exemplars", higher, gains("cafeboost-4", CAFEBOOST)),
-        ("It helps every read-out", higher, list(by_readout())),
+        ("It helps every read-out", higher, gains("cafeboost-5", ".*CafeBoost")),
         ("The dictionary's momentum hardly matters", alike, list(momenta())),
         ("It helps on ImageNet", higher, gains("cafeboost-1", CAFEBOOST, "ImageNet.*")),
     ]
 
 
 def _of_dde() -> list[Claim]:
-    fewest, usual = gains("dde-1", r"LUCIR\+DDE, (5|20) .*", "CIFAR-100, 5 steps")
+    fewest, usual = cells("dde-1", r"LUCIR\+DDE, (5|20) .*", "CIFAR-100, 5 steps")
     return [
         ("DDE raises LUCIR's accuracy", higher, gains("dde-1", r"LUCIR\+DDE.*")),
+        ("It does so if both keep the paper's rate", higher, [gain(at_papers_rate(fewest))]),
         ("DDE raises PODNet's accuracy", higher, gains("dde-1", r"PODNet\+DDE.*")),
         ("DCE alone helps", higher, gains("dde-1", r".*\+DCE.*")),
         ("MER alone helps", higher, gains("dde-1", r".*\+MER.*")),
-        ("The gain is larger with fewer exemplars", higher, [fewest.less(usual, "20 exemplars")]),
+        ("The gain is larger with fewer exemplars", higher, [gain(fewest).less(gain(usual), "20 exemplars")]),
         ("DDE helps on ImageNet", higher, gains("dde-1", r".*\+DDE, 20.*", "ImageNet.*")),
     ]
 
