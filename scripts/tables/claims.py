@@ -127,12 +127,14 @@ def _of_cafeboost() -> list[Claim]:
 
 def _of_dde() -> list[Claim]:
     fewest, usual = cells("dde-1", r"LUCIR\+DDE, (5|20) .*", "CIFAR-100, 5 steps")
+    halves = cells("dde-1", r"LUCIR\+(DCE|MER), 5 .*", "CIFAR-100, 5 steps")
     return [
         ("DDE raises LUCIR's accuracy", higher, gains("dde-1", r"LUCIR\+DDE.*")),
         ("It does so if both keep the paper's rate", higher, [gain(at_papers_rate(fewest))]),
         ("DDE raises PODNet's accuracy", higher, gains("dde-1", r"PODNet\+DDE.*")),
         ("DCE alone helps", higher, gains("dde-1", r".*\+DCE.*")),
         ("MER alone helps", higher, gains("dde-1", r".*\+MER.*")),
+        ("Each helps alone if both keep the paper's rate", higher, [gain(at_papers_rate(each)) for each in halves]),
         ("The gain is larger with fewer exemplars", higher, [gain(fewest).less(gain(usual), "20 exemplars")]),
         ("DDE helps on ImageNet", higher, gains("dde-1", r".*\+DDE, 20.*", "ImageNet.*")),
     ]
