@@ -37,7 +37,7 @@ export default function screen(root) {
 
   function confusion({ key, classes: pair, images }, known) {
     const one = (name, place) =>
-      h(".twin", h("a.like", { href: classLink(name), "aria-label": name }, cover(known.get(name))), h("small.name", name), button("Merge into this", () => merge(pair[1 - place], name), { kind: ".soft" }));
+      h(".twin", h("a.like", { href: classLink(name), "aria-label": name }, cover(known.get(name))), h("small.name", { title: name }, name), button("Merge into this", () => merge(pair[1 - place], name), { kind: ".soft" }));
     return h(".card.finding", h(".twins", pair.map(one)), h(".spread", h("span.muted", `${count(images, "photo")} mixed up`), leave("They differ", key)));
   }
 
