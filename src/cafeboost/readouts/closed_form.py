@@ -18,7 +18,7 @@ class FeatureOptions(Settings):
     spread: Annotated[tuple[PositiveInt, ...], ADDED] = ()
     """Maps whose standard deviation over the image is read too, counted in the same way. It shows small defects."""
     grid: int = Field(default=1, ge=1, le=64)
-    """Average each map down to this many cells a side."""
+    """Average each map of `layers` down to this many cells a side."""
     mirror: Literal["never", "learning", "always"] = "never"
     """Mirror images: `never`, as more images while `learning`, or `always`, averaged with each image's features."""
     zoom: float = Field(default=1.0, ge=1, le=4)
@@ -27,7 +27,7 @@ class FeatureOptions(Settings):
     """Images per class that calibrate the confidence. With 0, no image's features are kept."""
 
     def inactive(self) -> dict[str, str]:
-        reasons = {} if self.layers or self.spread else {"grid": "no layers are read"}
+        reasons = {} if self.layers else {"grid": "no layers are read"}
         return reasons | ({"zoom": "there is no mirror image"} if self.mirror == "never" else {})
 
 
@@ -127,7 +127,7 @@ class ClosedForm(Readout):
 
     def _taps_from(self, viewpoint: Viewpoint) -> tuple[Tap, ...]:
         means = (Tap("mean", layer, self.options.grid, viewpoint) for layer in self.options.layers)
-        spreads = (Tap("spread", layer, self.options.grid, viewpoint) for layer in self.options.spread)
+        spreads = (Tap("spread", layer, 1, viewpoint) for layer in self.options.spread)
         return Tap(viewpoint=viewpoint), *means, *spreads
 
     def _joined(self, outputs: Outputs, viewpoint: Viewpoint) -> AnyArray:

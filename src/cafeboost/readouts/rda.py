@@ -110,7 +110,8 @@ class RegularisedDiscriminant(ClosedForm):
         u = (moments.axes.reshape(-1, len(whitening)) @ whitening.astype(np.float32)).reshape(moments.axes.shape)
         u *= np.sqrt(self.options.own / moments.counts.clip(min=1))[:, None, None]
         root = np.linalg.cholesky(u @ u.mT + np.eye(u.shape[1]))
-        v = np.linalg.inv(root).astype(np.float32) @ u
+        for rows, factor in zip(v := u, np.linalg.inv(root).astype(np.float32), strict=True):
+            rows[:] = factor @ rows  # in place, since the axes are the largest array
         constants = np.square(means).sum(1) + 2 * np.log(root.diagonal(axis1=1, axis2=2)).sum(1)
         offsets = (v @ means.astype(np.float32)[:, :, None]).ravel()
         own = {"means": means, "constants": constants, "axes": v.reshape(-1, len(whitening)), "offsets": offsets}
