@@ -73,7 +73,7 @@ class Moments:
 
     def whitening(self, shrinkage: float | None) -> np.ndarray:
         """Return the matrix that turns the shrunk covariance within classes into the identity, from the right."""
-        return inverse_root(self.shrunk(shrinkage) / self.counts.sum()).T
+        return inverse_root(self.shrunk(shrinkage) / self.counts.sum(), overwrite=True).T
 
     def shrunk(self, shrinkage: float | None) -> np.ndarray:
         """Move the shared scatter towards a sphere of its own size; by default as far as its estimate deserves."""
@@ -143,18 +143,21 @@ def oracle_shrinkage(scatter: np.ndarray, freedom: float) -> float:
     return min(1.0, ((1 - 2 / width) * squares + trace**2) / below) if below > 0 else 1.0
 
 
-def inverse_root(matrix: np.ndarray) -> np.ndarray:
+def inverse_root(matrix: np.ndarray, overwrite: bool = False) -> np.ndarray:
     """Return the inverse of a positive definite matrix's Cholesky factor, or raise `LinAlgError`.
 
     It works by halves, in matrix products, because NumPy has no solver that knows a matrix to be triangular.
     """
-    if len(matrix) <= _INVERTED_WHOLE:
-        return np.tril(np.linalg.inv(np.linalg.cholesky(matrix)))
-    half, result = len(matrix) // 2, np.zeros_like(matrix)
-    result[:half, :half] = first = inverse_root(matrix[:half, :half])
-    corner = matrix[half:, :half] @ first.T
-    result[half:, half:] = second = inverse_root(matrix[half:, half:] - corner @ corner.T)
-    result[half:, :half] = -second @ (corner @ first)
+    result, half = matrix if overwrite else matrix.copy(), len(matrix) // 2
+    if len(result) <= _INVERTED_WHOLE:
+        result[:] = np.tril(np.linalg.inv(np.linalg.cholesky(result)))
+        return result
+    first, corner, second = result[:half, :half], result[half:, :half], result[half:, half:]
+    corner[:] = corner @ inverse_root(first, overwrite=True).T
+    second -= corner @ corner.T
+    corner[:] = corner @ first
+    np.negative(inverse_root(second, overwrite=True) @ corner, out=corner)
+    result[:half, half:] = 0
     return result
 
 

@@ -107,7 +107,8 @@ class RegularisedDiscriminant(ClosedForm):
         whitening, known = moments.whitening(self.options.shrinkage), moments.counts > 0
         centre = moments.means[known].mean(0)
         means = (moments.means - centre) @ whitening * known[:, None]
-        u = (moments.axes.reshape(-1, len(whitening)) @ whitening.astype(np.float32)).reshape(moments.axes.shape)
+        whitening = whitening.astype(np.float32, order="C")
+        u = (moments.axes.reshape(-1, len(whitening)) @ whitening).reshape(moments.axes.shape)
         u *= np.sqrt(self.options.own / moments.counts.clip(min=1))[:, None, None]
         root = np.linalg.cholesky(u @ u.mT + np.eye(u.shape[1]))
         for rows, factor in zip(v := u, np.linalg.inv(root).astype(np.float32), strict=True):
