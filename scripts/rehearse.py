@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from cafeboost import Recipe, Result, run
+from cafeboost import Recipe, run
 from cafeboost.cli import main
 from cafeboost.core.settings import flatten
 from cafeboost.data.images import Dataset, Images
 from cafeboost.study import attempt
+from cafeboost.study.bench.result import Result
 
 SMALL_TRANSFORMER = {
     "backbone": "timm:vit_tiny_patch16_224.augreg_in21k_ft_in1k",
