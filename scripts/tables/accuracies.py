@@ -57,9 +57,9 @@ def laptop_cost() -> str:
     return markdown(["order 1, 5 steps", "CPU minutes on one thread"], rows)
 
 
-def laptop_trials() -> str:
+def _trials(sweep: str) -> str:
     rows = []
-    for job, record in runs_of("laptop-trials", "laptop-trials"):
+    for job, record in runs_of(sweep, sweep):
         method, *words = job.title.split()
         chosen = job.recipe == Recipe(method, preset="laptop")
         figures = (getattr(record.metrics, name) if record else "not run" for name in _FIGURES[:2])
@@ -67,4 +67,12 @@ def laptop_trials() -> str:
     return markdown(["method", "settings", *_HEADINGS[:2]], rows)
 
 
-TABLES = (main_accuracies, laptop_cost, laptop_trials)
+def laptop_trials() -> str:
+    return _trials("laptop-trials")
+
+
+def laptop_small_trials() -> str:
+    return _trials("laptop-small-trials")
+
+
+TABLES = (main_accuracies, laptop_cost, laptop_trials, laptop_small_trials)
