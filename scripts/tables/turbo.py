@@ -58,10 +58,20 @@ def variant_runs() -> dict[tuple[str, int, int], list[Record]]:
     return groups
 
 
+def _minutes(runs: list[Record]) -> str:
+    """The longest of the runs that trained their own networks, on as many threads as any of them had."""
+    results = (load(str(each.path)) for each in runs)
+    whole = [(each["environment"]["threads"], each["seconds"]) for each in results if not each["base_phase_cached"]]
+    if not whole:
+        return ""
+    threads, seconds = max(whole)
+    return f"{seconds / 60:.1f}" + " (one thread)" * (threads == 1)
+
+
 def turbo_variants() -> str:
     rows = []
     for (label, base, steps), runs in variant_runs().items():
-        figures = ["not run", "", "", "", ""]
+        figures = ["not run", "", "", "", "", ""]
         if metrics := [each.metrics for each in runs]:
             accuracies = (
                 (m.average_incremental_accuracy, m.average_task_mean_accuracy, m.accuracy[-1]) for m in metrics
@@ -70,13 +80,13 @@ def turbo_variants() -> str:
             carried = max(sum(each.costs.bytes.values()) - each.costs.bytes["network"] for each in runs) / 1e6
             figures = [
                 *(Spread.of(each).text() for each in zip(*accuracies, strict=True)),
-                f"{peak:.1f}",
+                _minutes(runs),
+                f"{peak:.2f}",
                 f"{carried:.1f}",
             ]
         rows.append([re.sub(r"turbo\S*", r"`\g<0>`", label), base, steps, len(runs), *figures])
-    return markdown(
-        ["preset", "base", "steps", "orders", "average", "task-mean", "last", "peak GB", "carried, MB"], rows
-    )
+    costs = ["minutes", "peak GB", "carried, MB"]
+    return markdown(["preset", "base", "steps", "orders", "average", "task-mean", "last", *costs], rows)
 
 
 def turbo_published() -> str:
@@ -87,7 +97,7 @@ def turbo_published() -> str:
 def turbo_trials() -> str:
     plain, deeper, faster, slower, head, corrected = _sweep("turbo-trials").values()
     rows = [
-        ["`rda`, as in the presets", average(plain)],
+        ["`rda`, as in `turbo`", average(plain)],
         [f"`rda` with `layers=[1, 2, 3]` ({statistics_mb(deeper)} MB of statistics)", average(deeper)],
         *([f"`{name}` on all three stages", average(plain, name)] for name in ("ranpac", "lda")),
         *(

@@ -73,7 +73,9 @@ class Moments:
 
     def whitening(self, shrinkage: float | None) -> np.ndarray:
         """Return the matrix that turns the shrunk covariance within classes into the identity, from the right."""
-        return inverse_root(self.shrunk(shrinkage) / self.counts.sum(), overwrite=True).T
+        covariance = self.shrunk(shrinkage)
+        covariance /= self.counts.sum()
+        return inverse_root(covariance, overwrite=True).T
 
     def shrunk(self, shrinkage: float | None) -> np.ndarray:
         """Move the shared scatter towards a sphere of its own size; by default as far as its estimate deserves."""

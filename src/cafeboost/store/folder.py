@@ -22,7 +22,7 @@ import safetensors.numpy
 from cafeboost.core import limits
 from cafeboost.core.arrays import Arrays, digest_json
 from cafeboost.core.errors import BusyError, DamagedError, InputError
-from cafeboost.core.files import PARTIAL_SUFFIX, readable_json, write_atomically
+from cafeboost.core.files import PARTIAL_SUFFIX, readable_json, replacing, write_atomically
 
 FORMAT = 2  # the newest that can be read. Only a model's record has changed since format 1
 LOCK_NAME = ".lock"
@@ -193,14 +193,35 @@ class Folder:
     def _write_file(self, content: Content) -> str:
         if isinstance(content, str):
             return content
-        if not isinstance(content, bytes):
-            arrays = content() if callable(content) else content
-            content = safetensors.numpy.save({name: np.asarray(each, order="C") for name, each in arrays.items()})
-        digest = hashlib.sha256(content).hexdigest()
-        path = self._tensor_file(digest)
-        if not (self.inside(path).is_file() and path.read_bytes() == content):
-            write_atomically(path, content)
-        return digest
+        pieces = [content] if isinstance(content, bytes) else _pieces(content() if callable(content) else content)
+        digest = hashlib.sha256()
+        for piece in pieces:
+            digest.update(piece)
+        path = self._tensor_file(digest.hexdigest())
+        if self.inside(path).is_file():
+            with path.open("rb") as existing:
+                if hashlib.file_digest(existing, "sha256").digest() == digest.digest():
+                    return digest.hexdigest()
+        with replacing(path) as file:
+            for piece in pieces:
+                file.write(piece)
+        return digest.hexdigest()
+
+
+def _pieces(arrays: Arrays) -> list[bytes | memoryview]:
+    """Return a safetensors file as its header and views of the arrays. The library's `save` would copy them twice."""
+    dense = {name: np.asarray(each, order="C") for name, each in arrays.items()}
+    # A file of empty arrays has the library's order and its names for the types.
+    header = json.loads(safetensors.numpy.save({name: np.empty(0, each.dtype) for name, each in dense.items()})[8:])
+    views, start = [], 0
+    for name, entry in header.items():
+        array = dense[name].astype(dense[name].dtype.newbyteorder("<"), copy=False)
+        entry.update(shape=array.shape, data_offsets=[start, start + array.nbytes])
+        views.append(array.reshape(-1).view(np.uint8).data)
+        start += array.nbytes
+    text = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+    text += b" " * (-len(text) % 8)
+    return [len(text).to_bytes(8, "little") + text, *views]
 
 
 def _digests(stored: Mapping[str, Any]) -> list[str]:
