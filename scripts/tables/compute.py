@@ -40,7 +40,7 @@ _FROZEN = {
 }
 _GROWING = {"TCIL": 74.88, "TagFex": 75.87}
 # Labels for which there is no room on the right.
-_LEFT = {"compute": ("ACIL", "LUCIR+CafeBoost"), "memory": ("FeCAM", "ACIL", "LUCIR")}
+_LEFT = {"compute": ("ACIL", "LUCIR+CafeBoost", "turbo"), "memory": ("FeCAM", "ACIL", "LUCIR", "ACIL on turbo-max")}
 
 
 class Point(NamedTuple):
@@ -101,8 +101,8 @@ def accuracy_against_cost() -> Figure:
             axes.annotate(point.label, place, (6 * side, -3), textcoords="offset points", **look)
         for label, accuracy in _GROWING.items():
             axes.axhline(accuracy, color=_THEIRS["color"], linestyle=":", linewidth=1)
-            look = {"ha": "right", "va": "bottom", "color": _THEIRS["color"], "fontsize": 9}
-            axes.text(1, accuracy, f"{label}, growing", transform=axes.get_yaxis_transform(), **look)
+            look = {"ha": "left", "va": "bottom", "color": _THEIRS["color"], "fontsize": 9}
+            axes.text(0.01, accuracy, f"{label}, growing", transform=axes.get_yaxis_transform(), **look)
         axes.set(xscale="log", xlabel=title, ylim=(61, 77), ylabel="average incremental accuracy (%)")
         axes.margins(x=0.3)
     panels[0].plot([], "o", label="measured, with our presets", **_OURS)
