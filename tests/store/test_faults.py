@@ -77,7 +77,7 @@ def test_a_file_is_on_the_disk_before_its_rename_and_the_rename_before_the_next(
     steps = []
     with before_each_step(model, steps.append):
         Learner.open(model).forget("class 1", history=True)
-    assert re.fullmatch("(write flush rename flush (deletion )*)+", " ".join(steps) + " ")
+    assert re.fullmatch("((write )+flush rename flush (deletion )*)+", " ".join(steps) + " ")
 
 
 def test_a_full_disk_is_named_and_gets_its_room_back(model):
