@@ -75,4 +75,8 @@ def laptop_small_trials() -> str:
     return _trials("laptop-small-trials")
 
 
-TABLES = (main_accuracies, laptop_cost, laptop_trials, laptop_small_trials)
+def laptop_two_step_trials() -> str:
+    return _trials("laptop-two-step-trials")
+
+
+TABLES = (main_accuracies, laptop_cost, laptop_trials, laptop_small_trials, laptop_two_step_trials)
