@@ -79,4 +79,8 @@ def laptop_two_step_trials() -> str:
     return _trials("laptop-two-step-trials")
 
 
-TABLES = (main_accuracies, laptop_cost, laptop_trials, laptop_small_trials, laptop_two_step_trials)
+def laptop_cold_trials() -> str:
+    return _trials("laptop-cold-trials")
+
+
+TABLES = (main_accuracies, laptop_cost, laptop_trials, laptop_small_trials, laptop_two_step_trials, laptop_cold_trials)

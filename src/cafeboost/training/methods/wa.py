@@ -19,9 +19,12 @@ class WA(Base):
     """Softens both softmaxes of the distillation loss."""
     head_rate: PositiveFloat = 1.0
     """The head's learning rate in increments, relative to the rest. Short ones need more for new rows to grow."""
+    fast_biases: bool = True
+    """Whether the biases take `head_rate` too. They then favour new classes, which aligning does not correct."""
 
     def plan(self, plan: Plan, task: Task) -> Plan:
         if not task.index:
             return plan
-        plan = shared_by_class_count(plan.edit("main", rates={"head": self.head_rate}), task, self.temperature)
+        rates = {"head" if self.fast_biases else "head.weights": self.head_rate}
+        plan = shared_by_class_count(plan.edit("main", rates=rates), task, self.temperature)
         return plan.add(Stage("align", "calibrate", (AlignWeights(self.name),))) if task.new else plan
