@@ -1,5 +1,6 @@
 """What each rank of test_ranks.py runs: it trains every case, and saves what it ended with."""
 
+import atexit
 import os
 import sys
 from pathlib import Path
@@ -34,8 +35,13 @@ def recipe(case):
     return tiny(stack, backbone="tiny", **settings)
 
 
+def list_threads(file):
+    file.write_text("".join(each.read_text() for each in Path("/proc/self/task").glob("*/comm")))
+
+
 def main(folder):
     rank = os.environ["RANK"]
+    atexit.register(list_threads, folder / f"threads.{rank}")  # first, so that it runs last
     os.chdir(folder / rank)  # so that whatever a rank writes is seen to be its own
 
     def keep(name, learner):

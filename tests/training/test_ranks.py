@@ -76,6 +76,8 @@ def test_two_ranks_train_as_one_does(tmp_path):
     agent = torchrun(2, ranks_script.__file__, tmp_path, **PIPES)
     assert agent.communicate(timeout=300) == ("", "")
     assert agent.returncode == 0
+    # A thread of gloo's that outlives the interpreter can abort a rank whose work is done.
+    assert [rank for rank in "01" if "gloo" in (tmp_path / f"threads.{rank}").read_text()] == []
 
     def ended_with(case):
         first, second = (load_file(tmp_path / f"{case}.{rank}") for rank in "01")

@@ -3,6 +3,7 @@
 import atexit
 import hashlib
 import json
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,7 +31,7 @@ _FEWEST_ROWS = 2  # that BatchNorm can train on
 class ProcessGroup(Group):
     rank: int = 0
     size: int = 1
-    hosts: Any = None  # the group for tensors on the CPU
+    hosts: Callable[[], Any] | None = None  # returns the group for tensors on the CPU
 
     @property
     def leads(self) -> bool:
@@ -107,7 +108,7 @@ class ProcessGroup(Group):
             raise
 
     def _group(self, tensor: Tensor) -> Any:
-        return self.hosts if tensor.device.type == "cpu" else None
+        return self.hosts() if self.hosts and tensor.device.type == "cpu" else None
 
     def _say(self, header: dict[str, Any], payload: bytes = b"") -> None:
         for content in (json.dumps(header).encode(), payload):
@@ -125,9 +126,14 @@ ALONE = ProcessGroup()
 @cache
 def assembled(cuda: bool) -> ProcessGroup:
     if not dist.is_initialized():
+        # Imported any later, as DDP does, its default arguments would keep the group and its threads for good.
+        import torch.distributed.nn  # noqa: F401
+
         dist.init_process_group("nccl" if cuda else "gloo", timeout=None if cuda else _PATIENCE)
         atexit.register(_disband)
-    return ProcessGroup(dist.get_rank(), dist.get_world_size(), dist.new_group(timeout=_PATIENCE, backend="gloo"))
+    # Held weakly, so that its threads end with `_disband`. One that outlives the interpreter can abort the process.
+    hosts = weakref.ref(dist.new_group(timeout=_PATIENCE, backend="gloo"))
+    return ProcessGroup(dist.get_rank(), dist.get_world_size(), hosts)
 
 
 def _disband() -> None:
