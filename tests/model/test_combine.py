@@ -140,6 +140,7 @@ def test_an_unrelated_model_follows_names_and_never_loses_its_own_class(copies, 
             lambda b: b.forget("pear"),
             "merged 'fig' into 'pear', which the other",
         ),
+        (lambda a: a.merge("fig", into="pear"), lambda b: b.rename("fig", "date"), "'fig' to 'date', and the other"),
         (lambda a: a.relabel("pear", FIG[0]), lambda b: b.forget("pear"), "1 photo in another class"),
         (
             lambda a: a.merge("fig", "pear", into="x"),
@@ -154,6 +155,15 @@ def test_unlike_changes_that_cannot_both_hold_are_refused(one, other, named, cop
     for model, its_copy in (copies, copies[::-1]):
         with pytest.raises(InputError, match=named):
             model.combine(its_copy)
+
+
+def test_a_merge_and_a_rename_to_the_same_name_agree(copies):
+    first, second = copies
+    first.merge("fig", "pear", into="fruit")
+    second.rename("pear", "fruit")
+    (one := copy(first, "a and b")).combine(second)
+    second.combine(first)
+    assert sizes(one) == sizes(second) == {"fruit": 4, "nut": 2}
 
 
 def test_combining_over_and_over_adds_no_places_for_classes(copies):

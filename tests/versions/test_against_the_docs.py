@@ -69,6 +69,10 @@ class Reference:
             alive = set(forgetter.filed().values())
             if any(each in alive and one.heir(each) in forgetter.forgotten - one.forgotten for each in one.merged):
                 raise Conflict
+        for one, renamer in ((self, other), (other, self)):
+            for each in one.merged.keys() & set(renamer.filed().values()):
+                if renamer.name(each) not in one.names[each] and one.heir(each) in one.filed().values():
+                    raise Conflict
         for each, theirs in other.names.items():
             ours = self.names.get(each, [])
             if follows(theirs, ours):

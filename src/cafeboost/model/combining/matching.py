@@ -36,6 +36,8 @@ class _Matching:
             self.classes[label] = self._later_twin(self.classes[label], self.theirs.classes[their_label])
         self._place_the_others()
         self._carry_merges()
+        for their_label, label in self.twins.items():
+            self._refuse_rename_against_merge(label, their_label)
         self._join_by_name()
         taken = {each.name for each in self.classes}
         for label, each in enumerate(self.classes):
@@ -60,6 +62,18 @@ class _Matching:
                 if found:
                     twins[their_label] = own.pop(own.index(found[0]))
         return twins
+
+    def _refuse_rename_against_merge(self, label: int, their_label: int) -> None:
+        """One model holds that a class is a thing of its own with a new name, and the other that it is not."""
+        twins = (self.ours.classes, label), (self.theirs.classes, their_label)
+        for (merging, gone), (renaming, kept) in (twins, twins[::-1]):
+            old, new, heir = merging[gone], renaming[kept], merging[merged_label(merging, gone)]
+            is_renamed = new.name and new.name not in (*old.own_names, *heir.own_names, *heir.former_names)
+            if old.merged_into is not None and heir.name and is_renamed:
+                raise InputError(
+                    f"one of the models renamed {old.own_names[0]!r} to {new.name!r}, and the other merged it into "
+                    f"{heir.name!r}. Nothing changed; `merge` it in both, or `rollback` one of the changes"
+                )
 
     def _later_twin(self, own: Class, their: Class) -> Class:
         names = self._later_names(own, their)
