@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy_encoder import picture, write_pictures
 
-from cafeboost import InputError, Learner
+from cafeboost import Images, InputError, Learner, RefusedError
 from cafeboost.model.calibration import folds_of_bursts
 from cafeboost.model.model import NONE_OF_THESE
 from cafeboost.readouts.confidence import Confidence, Trial
@@ -106,6 +106,14 @@ def test_none_of_these_refuses_a_look_alike_and_changes_no_score(shop):
     assert ([each["name"] for each in about["classes"]], about["none_of_these"]) == ([*shop.classes], 5)
     assert (shop.classes, len(shop.photos()), len(shop.photos(NONE_OF_THESE))) == (tuple(SHOP), 36, 5)
     assert not shop.audit().suspects
+
+
+def test_a_check_counts_the_photos_that_none_of_these_would_refuse(shop):
+    check, version = Images(np.stack(FIG), np.zeros(len(FIG), int), ("fig",)), shop.version
+    with pytest.raises(RefusedError, match="'fig' loses the most"):
+        shop.learn(FIG[:10], none_of_these=True, check=check)
+    assert shop.version == version
+    assert shop.learn([picture(30, 0)], none_of_these=True, check=check).checked == (100, 100)
 
 
 def test_an_audit_by_another_read_out_leaves_out_none_of_these(make_frozen, tmp_path, call):

@@ -136,6 +136,16 @@ def test_forgetting_on_the_command_line_deletes_the_servers_copy(shop):
     assert [each.exists() for each in copies] == [False, True]
 
 
+def test_erasing_the_history_deletes_the_servers_copy_of_what_another_model_forgot(shop, tmp_path):
+    (uploads := Uploads(default_folder(shop.path))).open(has_inbox=False)
+    first, second, *_ = shop.photos("peach")
+    copies = [uploads.save(each.id, b"picture", "", "png") for each in (first, second)]
+    succeed("forget", shutil.copytree(shop.path, tmp_path / "other"), "--photo", first.id)
+    succeed("combine", shop.path, tmp_path / "other")
+    succeed("forget", shop.path, "--history")
+    assert [each.exists() for each in copies] == [False, True]
+
+
 @pytest.mark.parametrize("name", ["می\u200cروم", "👩\u200d🍳", "red\u00a0fox", "=1+1"])
 def test_any_name_reads_back_from_the_list_of_photos(name, shop, make_frozen, tmp_path):
     assert name.replace("\u00a0", " ") in succeed("rename", shop.path, "peach", name).out.replace("\u00a0", " ")

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cafeboost.answers.evaluation import encoded, of_known_classes
+from cafeboost.answers.rule import REASONS, UNKNOWN
+from cafeboost.answers.thresholds import rule_of
 from cafeboost.core.errors import InputError, RefusedError
 from cafeboost.core.words import plural, quoted, some
 from cafeboost.data.images import Images
@@ -114,8 +116,7 @@ class Check:
         new = old if after.encoder is before.encoder else encoded(after, images, name, *how)[1]
         labels, names = images.labels, before.names
         was, now = (
-            model.known[model.readouts[name].score(features)[:, model.known].argmax(1)] == before.known[labels]
-            for model, features in ((before, old), (after, new))
+            _answers(model, name, each) == before.known[labels] for model, each in ((before, old), (after, new))
         )
         accuracy = Accuracy(*(100 * int(hits.sum()) / len(labels) for hits in (was, now)))
         if (drop := accuracy.before - accuracy.after) > self._max_drop + 1e-9:
@@ -131,3 +132,11 @@ class Check:
                 "classes fare when they are shot that way"
             )
         return accuracy
+
+
+def _answers(model: Model, readout: str, features: np.ndarray) -> np.ndarray:
+    """Return each image's best label, or -1 if the model was taught to refuse things like it."""
+    scores = model.readouts[readout].score(features)[:, model.known]
+    answers = rule_of(model, readout)(features, scores, model.confidences[readout])
+    refused = (answers.verdict == UNKNOWN) & (answers.reason == REASONS.index("none_of_these"))
+    return np.where(refused, -1, model.known[scores.argmax(1)])
