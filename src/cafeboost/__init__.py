@@ -4,11 +4,13 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from cafeboost.core import errors as _errors
+from cafeboost.core.errors import CafeboostError, ConflictError, InputError, RefusedError, StaleError
+
 if TYPE_CHECKING:
     from cafeboost import nn as nn  # not in __all__, or `import *` would need torch
     from cafeboost.answers.prediction import Prediction
     from cafeboost.classifier import Classifier as Classifier  # not in __all__, or `import *` would need scikit-learn
-    from cafeboost.core.errors import CafeboostError, ConflictError, InputError, RefusedError, StaleError
     from cafeboost.core.progress import Progress
     from cafeboost.data.images import Images
     from cafeboost.data.photos.decode import read_image
@@ -79,7 +81,6 @@ _HOMES = {
     "Compute": "recipe.compute",
     "read_image": "data.photos.decode",
     "Prediction": "answers.prediction",
-    **dict.fromkeys(["CafeboostError", "ConflictError", "InputError", "RefusedError", "StaleError"], "core.errors"),
     "Learner": "learner",
     "Classifier": "classifier",
     "Progress": "core.progress",
@@ -98,6 +99,7 @@ _HOMES = {
 }
 
 
+@_errors.explaining_missing_modules()
 def __getattr__(name: str) -> Any:
     if name == "nn":
         return import_module("cafeboost.nn")

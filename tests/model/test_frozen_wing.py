@@ -26,7 +26,12 @@ learner = cb.Learner.create("model", cb.Recipe("lda", backbone=numpy_encoder.BAC
 learner.learn(numpy_encoder.write_pictures(Path("photos"), {"fig": 0, "paer": 1}))
 learner.rename("paer", "pear")
 print(cb.Learner.open("model").predict(numpy_encoder.picture(1, 99))[0].label, learner.evaluate("photos").accuracy)
-print([name for name in sys.modules if name.startswith("cafeboost.training")])
+print([name for name in sys.modules if name.startswith("cafeboost.training.")])
+for ask in (lambda: cb.Base, lambda: cb.Recipe("lucir"), lambda: cb.run):
+    try:
+        ask()
+    except cb.InputError as error:
+        print("full install" in str(error))
 sys.argv = ["cafeboost", "learn", "other", "photos", "--method", "lucir"]
 main()
 """
@@ -35,7 +40,7 @@ main()
 def test_it_learns_corrects_reopens_and_predicts_with_torch_blocked(tmp_path):
     script = f"import sys; sys.path.append({str(Path(__file__).parents[1])!r})\n{WITHOUT_TORCH}"
     done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
-    assert done.stdout == "pear 100.0\n[]\n", done.stderr
+    assert done.stdout == "pear 100.0\n['cafeboost.training.launcher']\nTrue\nTrue\nTrue\n", done.stderr
     assert done.stderr.splitlines()[-1].startswith("error: this needs torch, which the full install has")
     assert "Traceback" not in done.stderr
 

@@ -26,8 +26,8 @@ from cafeboost.cli.learn import describe, learn
 from cafeboost.cli.predict import embed, predict
 from cafeboost.cli.serve import serve
 from cafeboost.cli.shipping import export, upgrade
-from cafeboost.core.errors import CafeboostError, InputError, is_out_of_memory, needs_full_install, printable
-from cafeboost.core.parallel import under_torchrun
+from cafeboost.core.errors import CafeboostError, is_out_of_memory, needs_full_install, printable
+from cafeboost.training import launcher
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
@@ -73,8 +73,7 @@ def _root(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     """Teach an image classifier new classes without losing the old ones."""
-    if under_torchrun() and context.invoked_subcommand not in ("run", "learn"):
-        raise InputError(f"only `run` and `learn` work under torchrun; start `{context.invoked_subcommand}` without it")
+    launcher.check_command(context.invoked_subcommand)
 
 
 def main() -> None:
@@ -90,16 +89,8 @@ def main() -> None:
     except Exception as failure:
         if not (error := _for_the_user(failure)):
             raise
-        print(f"error: {_speaker()}{printable(str(error))}", file=sys.stderr)
+        print(f"error: {launcher.title()}{printable(str(error))}", file=sys.stderr)
         sys.exit(error.exit_status)
-
-
-def _speaker() -> str:
-    if not under_torchrun():
-        return ""
-    from cafeboost.training.launcher import title
-
-    return title()
 
 
 def _for_the_user(error: Exception) -> CafeboostError | None:

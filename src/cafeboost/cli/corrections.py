@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from cafeboost.cli.display import showing_progress
 from cafeboost.cli.options import (
     Assignments,
     Device,
@@ -28,8 +29,6 @@ def relabel(
     method_files: MethodFiles = None,
 ) -> None:
     """File learned photos under another class. The originals need not exist."""
-    from cafeboost.cli.display import showing_progress
-
     learner, order = open_model(model, method_files), "the class comes first: relabel MODEL CLASS PHOTO..."
     refuse_files_as_classes([name], learner.classes, order)
     if name not in learner.classes and any(name in (each.id, each.path) for each in learner.photos()):
@@ -64,7 +63,6 @@ def forget(
     method_files: MethodFiles = None,
 ) -> None:
     """Remove classes or single photos, and say whether any trace of them remains."""
-    from cafeboost.cli.display import showing_progress
     from cafeboost.store.uploads import forget_uploads
 
     learner, names = open_model(model, method_files), classes or []
@@ -111,8 +109,6 @@ def combine(
     method_files: MethodFiles = None,
 ) -> None:
     """Add the photos and the corrections of other models."""
-    from cafeboost.cli.display import showing_progress
-
     with showing_progress(resumable=False) as progress:
         added = (learner := open_model(model, method_files)).combine(
             *others, with_forgotten=with_forgotten, progress=progress
@@ -130,8 +126,6 @@ def rebuild(
     method_files: MethodFiles = None,
 ) -> None:
     """Encode the original photos again, for another backbone or other settings. Corrections are kept."""
-    from cafeboost.cli.display import showing_progress
-
     settings = settings_of({"backbone": backbone}, assignments)
     with showing_progress() as progress:
         learner = open_model(model, method_files, device)

@@ -5,14 +5,10 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from rich import box
-from rich import progress as bars
-from rich.table import Table
-
 from cafeboost.cli.text import percent, plain_console
 from cafeboost.core.errors import printable
-from cafeboost.core.parallel import under_torchrun
 from cafeboost.core.progress import Progress
+from cafeboost.training import launcher
 
 if TYPE_CHECKING:
     from cafeboost.study.bench.result import Result
@@ -84,6 +80,8 @@ class Bar(Lines):
     """Shows progress as one live line, for terminals."""
 
     def __init__(self) -> None:
+        from rich import progress as bars
+
         super().__init__()
         self.live = bars.Progress(
             bars.SpinnerColumn(),
@@ -124,18 +122,9 @@ class Bar(Lines):
         self.live.update(self._task, description=printable(text))
 
 
-def speaks() -> bool:
-    """Tell whether this process prints results."""
-    if not under_torchrun():
-        return True
-    from cafeboost.training.launcher import leads
-
-    return leads()
-
-
 @contextmanager
 def showing_progress(live: bool = True, resumable: bool = True) -> Iterator[Progress]:
-    if not speaks():
+    if not launcher.leads():
         yield Progress()
         return
     display = Bar() if live and plain_console(stderr=True).is_interactive else Lines()
@@ -152,6 +141,9 @@ def showing_progress(live: bool = True, resumable: bool = True) -> Iterator[Prog
 
 
 def print_result(result: "Result") -> None:
+    from rich import box
+    from rich.table import Table
+
     from cafeboost.study.bench.result import readout_label
 
     table = Table("read-out", box=box.SIMPLE_HEAD, collapse_padding=True, pad_edge=False, show_edge=False)

@@ -6,24 +6,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from cafeboost.cli.display import showing_progress
 from cafeboost.cli.options import (
     AsJson,
-    Depth,
     Device,
-    Encoding,
-    ImagesFolder,
-    Label,
-    LabelColumn,
     MethodFiles,
     ModelFolder,
-    PathColumn,
     Readout,
     Source,
-    SplitColumn,
     Strict,
     argument,
     open_model,
     option,
+    reads_source,
 )
 from cafeboost.cli.predict import Crops
 from cafeboost.cli.text import percent, print_line, print_table
@@ -37,6 +32,7 @@ if TYPE_CHECKING:
 _MISTAKES_SHOWN = 30
 
 
+@reads_source
 def evaluate(
     model: ModelFolder,
     source: Source,
@@ -47,19 +43,9 @@ def evaluate(
     readout: Readout = None,
     device: Device = None,
     method_files: MethodFiles = None,
-    label: Label = None,
-    depth: Depth = None,
-    images: ImagesFolder = None,
-    path_column: PathColumn = None,
-    label_column: LabelColumn = None,
-    split_column: SplitColumn = None,
-    encoding: Encoding = None,
+    **reading: Any,
 ) -> None:
     """Measure accuracy on labelled images, and the verdicts on known and on unlearned classes."""
-    from cafeboost.cli.display import showing_progress
-    from cafeboost.data.photos.listing import Reading
-
-    reading = Reading(label, depth, images, path_column, label_column, split_column, encoding).given
     if crops is not None and not find:
         raise InputError("--crops needs --find")
     with showing_progress(resumable=False) as progress:
@@ -76,6 +62,7 @@ def evaluate(
         _print_verdicts(result)
 
 
+@reads_source
 def calibrate(
     model: ModelFolder,
     source: Annotated[str | None, argument("SOURCE", "Labelled photos that the model has not learned.")] = None,
@@ -85,19 +72,9 @@ def calibrate(
     strict: Strict = False,
     device: Device = None,
     method_files: MethodFiles = None,
-    label: Label = None,
-    depth: Depth = None,
-    images: ImagesFolder = None,
-    path_column: PathColumn = None,
-    label_column: LabelColumn = None,
-    split_column: SplitColumn = None,
-    encoding: Encoding = None,
+    **reading: Any,
 ) -> None:
     """Make sure answers as often right as you need, with a bound from held-out photos."""
-    from cafeboost.cli.display import showing_progress
-    from cafeboost.data.photos.listing import Reading
-
-    reading = Reading(label, depth, images, path_column, label_column, split_column, encoding).given
     if clear:
         if source is not None or precision is not None or as_json or reading:
             raise InputError("--clear takes no source and no other flag")

@@ -5,13 +5,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from cafeboost.cli.options import (
-    AsJson,
-    MethodFiles,
-    ModelFolder,
-    argument,
-    open_model,
-)
+from cafeboost.cli.csv_output import print_csv
+from cafeboost.cli.display import Lines, showing_progress
+from cafeboost.cli.options import AsJson, MethodFiles, ModelFolder, argument, open_model
 from cafeboost.cli.text import percent, print_line, print_table
 from cafeboost.core.errors import InputError
 from cafeboost.core.words import plural, some
@@ -72,9 +68,6 @@ def photos(
     method_files: MethodFiles = None,
 ) -> None:
     """List the photos that a model has learned: id, class, path and update."""
-    from cafeboost.cli.csv_output import print_csv
-    from cafeboost.cli.display import Lines
-
     if as_json and as_csv:
         raise InputError("give --json or --csv, not both")
     learned = open_model(model, method_files).photos(name)
@@ -91,8 +84,6 @@ def photos(
 
 def audit(model: ModelFolder, as_json: AsJson = False, method_files: MethodFiles = None) -> None:
     """Find probably wrong labels, near duplicates, confused classes, camera bias, and classes that need photos."""
-    from cafeboost.cli.display import showing_progress
-
     learner = open_model(model, method_files)
     with showing_progress(resumable=False) as progress:
         found = learner.audit(progress=progress)

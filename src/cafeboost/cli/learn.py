@@ -8,29 +8,25 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from cafeboost.cli.display import showing_progress
 from cafeboost.cli.options import (
     AsJson,
     Assignments,
     Config,
-    Depth,
     Device,
-    Encoding,
-    ImagesFolder,
-    Label,
-    LabelColumn,
     MethodFiles,
-    PathColumn,
     Source,
-    SplitColumn,
     Strict,
     argument,
     option,
+    reads_source,
     refuse_files_as_classes,
     settings_of,
 )
 from cafeboost.cli.text import percent, print_line, print_table
 from cafeboost.core.errors import InputError
 from cafeboost.core.words import plural
+from cafeboost.training import launcher
 
 if TYPE_CHECKING:
     from cafeboost.core.settings import Flat
@@ -41,6 +37,7 @@ if TYPE_CHECKING:
 Afresh = Annotated[list[str] | None, option("NAME", "Make a new class of this former name of another class.")]
 
 
+@reads_source
 def learn(
     model: Annotated[Path, argument("MODEL", "The model's folder; it is made if it is not there.")],
     source: Source,
@@ -66,13 +63,7 @@ def learn(
     method_files: MethodFiles = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show how SOURCE is read, and change nothing.")] = False,
     as_json: AsJson = False,
-    label: Label = None,
-    depth: Depth = None,
-    images: ImagesFolder = None,
-    path_column: PathColumn = None,
-    label_column: LabelColumn = None,
-    split_column: SplitColumn = None,
-    encoding: Encoding = None,
+    **reading: Any,
 ) -> None:
     """Make a model from labelled photos, or add them to one. The same command resumes an unfinished update."""
     started = time.monotonic()
@@ -80,21 +71,11 @@ def learn(
         raise InputError("--max-drop needs --check, which names the images to measure the drop on")
     if as_json and not dry_run:
         raise InputError("--json needs --dry-run; `info --json` describes the model after an update")
-    from cafeboost.cli.display import showing_progress, speaks
-    from cafeboost.data.photos.listing import Reading
-
-    reading = Reading(label, depth, images, path_column, label_column, split_column, encoding).given
     flags = {"method": method, "preset": preset, "backbone": backbone, "memory_per_class": memory}
     values = settings_of(
         flags | {"epochs": epochs, "seed": seed, "compute.device": device}, assignments, config, method_files
     )
-    how: dict[str, Any] = {
-        "move": move,
-        "afresh": afresh or (),
-        "strict": strict,
-        "none_of_these": none_of_these,
-        **reading,
-    }
+    how: dict[str, Any] = dict(reading, move=move, afresh=afresh or (), strict=strict, none_of_these=none_of_these)
     if dry_run:
         with showing_progress(resumable=False) as progress:
             preview = learner_for(model, values, method_files or []).preview(source, progress=progress, **how)
@@ -106,7 +87,7 @@ def learn(
         learner = learner_for(model, values, method_files or [])
         allowed: dict[str, Any] = {} if max_drop is None else {"max_drop": max_drop}
         change = learner.learn(source, check=check, progress=progress, **allowed, **how)
-    if speaks():
+    if launcher.leads():
         _print_change(change, learner, time.monotonic() - started)
 
 
@@ -123,13 +104,12 @@ def describe(
     assignments: Assignments = None,
 ) -> None:
     """Make classes from words alone. Photos that are learned later take over."""
-    from cafeboost.cli.display import showing_progress
     from cafeboost.data.descriptions import read_descriptions
     from cafeboost.model.describing import texts_of
 
     texts = texts_of([names or [], *(read_descriptions(file) if file else ())])
     with showing_progress(resumable=False) as progress:
-        learner = learner_for(model, settings_of({"backbone": backbone}, assignments, None, None), [])
+        learner = learner_for(model, settings_of({"backbone": backbone}, assignments), [])
         refuse_files_as_classes(names or (), learner.classes, "`--from FILE` reads the classes in a file")
         before, changed = set(learner.classes), learner.describe(texts, afresh=afresh or (), progress=progress)
     if not changed:
@@ -191,7 +171,6 @@ def _resolved(folder: object) -> Path:
 
 
 def _print_preview(preview: dict[str, Any], as_json: bool) -> None:
-
     if as_json:
         print(json.dumps(preview))
         return
@@ -201,7 +180,6 @@ def _print_preview(preview: dict[str, Any], as_json: bool) -> None:
 
 
 def _print_change(change: "Change", learner: "Learner", seconds: float) -> None:
-
     if change.none_of_these:
         print_line(f"Learned {plural(change.none_of_these, 'image')} as none of these.")
     elif not change.classes:

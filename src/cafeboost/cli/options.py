@@ -1,7 +1,9 @@
 """Arguments that several commands share, and how flags, `--set` and `--config` combine."""
 
+import inspect
 import os
 from collections.abc import Callable, Container, Iterable
+from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -39,15 +41,30 @@ def _reading(metavar: str, text: str) -> Any:
     return Option(metavar=metavar, help=text, show_default=False, rich_help_panel="How to read SOURCE")
 
 
-Label = Annotated[str | None, _reading("NAME", "Every photo is of this class.")]
-Depth = Annotated[
-    int | None, _reading("N", "The class is the Nth folder down, or with -1 the one that holds the photo.")
-]
-ImagesFolder = Annotated[str | None, _reading("DIR", "Where a table's paths start.")]
-PathColumn = Annotated[str | None, _reading("COLUMN", "The heading of a table's paths, or their number from 1.")]
-LabelColumn = Annotated[str | None, _reading("COLUMN", "The same for its labels.")]
-SplitColumn = Annotated[str | None, _reading("COLUMN", "The same for its splits, or none.")]
-Encoding = Annotated[str | None, _reading("NAME", "Of a table that is not UTF-8, such as cp1250.")]
+_READING = {
+    "label": Annotated[str | None, _reading("NAME", "Every photo is of this class.")],
+    "depth": Annotated[
+        int | None, _reading("N", "The class is the Nth folder down, or with -1 the one that holds the photo.")
+    ],
+    "images": Annotated[str | None, _reading("DIR", "Where a table's paths start.")],
+    "path_column": Annotated[str | None, _reading("COLUMN", "The heading of a table's paths, or their number from 1.")],
+    "label_column": Annotated[str | None, _reading("COLUMN", "The same for its labels.")],
+    "split_column": Annotated[str | None, _reading("COLUMN", "The same for its splits, or none.")],
+    "encoding": Annotated[str | None, _reading("NAME", "Of a table that is not UTF-8, such as cp1250.")],
+}
+
+
+def reads_source(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that say how to read SOURCE. It gets those that were given as its `**reading`."""
+
+    @wraps(command)
+    def with_flags(**given: Any) -> None:
+        command(**{name: value for name, value in given.items() if name not in _READING or value is not None})
+
+    *own, _ = inspect.signature(command).parameters.values()
+    flags = [inspect.Parameter(name, own[-1].kind, default=None, annotation=kind) for name, kind in _READING.items()]
+    with_flags.__signature__ = inspect.Signature(own + flags)  # type: ignore[attr-defined]
+    return with_flags
 
 
 def settings_of(

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,10 +10,12 @@ from typer import Option
 
 from cafeboost.cli import streams
 from cafeboost.cli.csv_output import print_predictions, print_things
+from cafeboost.cli.display import showing_progress
 from cafeboost.cli.options import AsJson, Device, MethodFiles, ModelFolder, Readout, argument, open_model, option
-from cafeboost.cli.text import print_line
+from cafeboost.cli.text import print_line, print_table
 from cafeboost.core.errors import InputError
 from cafeboost.core.files import replacing
+from cafeboost.core.words import plural
 
 if TYPE_CHECKING:
     from cafeboost.answers.prediction import Prediction, Thing
@@ -52,8 +55,6 @@ def predict(
         raise InputError("--similar does not fit in CSV; use --json")
     if crops is not None and not find:
         raise InputError("--crops needs --find")
-    from cafeboost.cli.display import showing_progress
-    from cafeboost.core.words import plural
     from cafeboost.data.photos.folders import find_pictures
 
     rate = unknown if unknown_rate is None else unknown_rate
@@ -100,7 +101,6 @@ def embed(
         raise InputError(f"name a file that ends in .npz or .npy, unlike {out}")
     import numpy as np
 
-    from cafeboost.cli.display import showing_progress
     from cafeboost.data.photos.folders import find_pictures
 
     with showing_progress(resumable=False) as progress:
@@ -123,17 +123,11 @@ def _noting_failures(
 
 
 def _print_things(answers: list["Prediction"]) -> None:
-    from cafeboost.cli.text import print_table
-
     def rows(answer: "Prediction") -> Iterator[tuple[object, ...]]:
-        if not answer.things:
-            yield (
-                answer.path,
-                "(nothing known)" * (not answer.error),
-                "",
-                "",
-                f"error: {answer.error}" * bool(answer.error),
-            )
+        if answer.error is not None:
+            yield _error_row(answer)
+        elif not answer.things:
+            yield answer.path, "(nothing known)", "", "", ""
         for each in answer.things or ():
             yield answer.path, each.label, f"{each.confidence:.1%}", _verdict(each), ", ".join(map(str, each.box))
             yield from _similar_rows(each.similar)
@@ -152,20 +146,15 @@ def _similar_rows(similar: Iterable[dict[str, Any]]) -> Iterator[tuple[str, ...]
         yield f"  like {title or each['id']}", each["label"], "", "", f"similarity {each['similarity']:.2f}"
 
 
-def _print_table(answers: list["Prediction"]) -> None:
-    from cafeboost.cli.text import print_table
+def _error_row(answer: "Prediction") -> tuple[object, ...]:
+    return answer.path, "", "", "", f"error: {answer.error}"
 
-    def row(answer: "Prediction") -> tuple[str, ...]:
-        if answer.error is not None:
-            return str(answer.path), "", "", "", f"error: {answer.error}"
+
+def _print_table(answers: list["Prediction"]) -> None:
+    def row(answer: "Prediction") -> tuple[object, ...]:
         others = ", ".join(f"{name} {share:.1%}" for name, share in answer.top[0 if answer.unknown else 1 :])
         label, confidence = ("(unknown)", "") if answer.unknown else (answer.label, f"{answer.confidence:.1%}")
-        return str(answer.path), str(label), confidence, _verdict(answer), others
+        return answer.path, label, confidence, _verdict(answer), others
 
-    def rows(answer: "Prediction") -> Iterator[tuple[str, ...]]:
-        yield row(answer)
-        yield from _similar_rows(answer.similar)
-
-    print_table(
-        ("path", "label", "confidence>", "verdict", "next"), (each for answer in answers for each in rows(answer))
-    )
+    rows = ([row(each), *_similar_rows(each.similar)] if each.error is None else [_error_row(each)] for each in answers)
+    print_table(("path", "label", "confidence>", "verdict", "next"), chain.from_iterable(rows))

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from typer import Option
 
+from cafeboost.cli.display import showing_progress
 from cafeboost.cli.options import MethodFiles, ModelFolder, Readout, argument, open_model, option
 from cafeboost.cli.text import print_line
 
@@ -36,8 +37,6 @@ def upgrade(
     method_files: MethodFiles = None,
 ) -> None:
     """Convert an older model, so that it answers faster and needs no torch."""
-    from cafeboost.cli.display import showing_progress
-
     learner = open_model(model, method_files)
     with showing_progress(resumable=False) as progress:
         changed = learner.upgrade(photos or None, encoder=encoder, progress=progress)

@@ -2,7 +2,8 @@
 
 import errno
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 # Joiners, as in Persian and in emoji, and spaces that Python does not count as printable.
@@ -68,6 +69,17 @@ def needs_extra(extra: str, package: str) -> str:
 
 def needs_full_install(module: str) -> CafeboostError:
     return InputError(f"this needs {module}, which the full install has: `pip install .` in a clone of cafeboost")
+
+
+@contextmanager
+def explaining_missing_modules() -> Iterator[None]:
+    """Say how to get the training wing's libraries, which the slim install lacks."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if (name := str(error.name).partition(".")[0]) in ("torch", "torchvision", "timm", "transformers"):
+            raise needs_full_install(name) from error
+        raise
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:

@@ -40,11 +40,6 @@ def usable_cores() -> int:
     return min(cores, _quota() or cores, int(asked) if asked.isdecimal() and int(asked) else cores)
 
 
-def under_torchrun() -> bool:
-    """Tell whether this is one of several processes that do one job together."""
-    return {"RANK", "MASTER_ADDR"} <= os.environ.keys() and os.environ.get("WORLD_SIZE", "1") != "1"
-
-
 @cache
 def _quota(root: Path = Path("/sys/fs/cgroup")) -> int | None:
     """Return the cores that a control group allows, of version 2 or 1. Threads beyond them are only throttled."""

@@ -12,12 +12,14 @@ from cafeboost.recipe.recipe import Recipe
 _CONVERSIONS = ("auto", "int8-merged", "int8", "float32")
 
 
-def first_encoder(recipe: Recipe, photos: lazy.Pixels, compute: Compute, progress: Progress) -> tuple[Recipe, Encoder]:
+def first_encoder(
+    recipe: Recipe, photos: lazy.Pixels, compute: Compute, progress: Progress, in_torch: bool = False
+) -> tuple[Recipe, Encoder]:
     """Fetch and convert a pretrained backbone, and return it with the recipe that suits such a network."""
     from cafeboost.encoders import default
 
     general = recipe.general
-    in_torch = general.encoder == "torch" or torch_wing.is_shared(compute)
+    in_torch = in_torch or general.encoder == "torch"
     if in_torch or general.image_size or general.augment.crop or not default.is_named(general.backbone):
         return torch_wing.first_encoder(recipe, photos, compute, progress)
     recipe, framing = recipe.for_network(default.IS_WIDE), lazy.with_depth(default.FRAMING, photos, progress)

@@ -47,7 +47,9 @@ def with_encoder(model: Model, pixels: lazy.Pixels, context: Context) -> Model:
     """Give a new model that never trains its encoder, and the settings that suit that network."""
     if model.about_encoder:
         return model
-    recipe, encoder = encoders.first_encoder(model.recipe, pixels, context.compute, context.progress)
+    recipe, encoder = encoders.first_encoder(
+        model.recipe, pixels, context.compute, context.progress, context.folder.shared
+    )
     return model.changed(recipe=recipe, encoder=encoder)
 
 

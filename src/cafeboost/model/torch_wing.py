@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cafeboost.core.parallel import under_torchrun
+from cafeboost.core.errors import explaining_missing_modules
 from cafeboost.core.progress import Progress
 from cafeboost.data import lazy
 from cafeboost.data.framing import Framing
@@ -19,6 +19,7 @@ from cafeboost.model.model import Model
 from cafeboost.recipe.compute import Compute
 from cafeboost.recipe.recipe import Recipe
 from cafeboost.store.folder import Folder
+from cafeboost.training.launcher import shares_work
 
 if TYPE_CHECKING:
     from cafeboost.training.update import Update
@@ -26,14 +27,10 @@ if TYPE_CHECKING:
 IMAGES_WORTH_A_GPU = 500  # about a minute on two cores, against the ten seconds that torch and a backbone take to load
 
 
-def is_shared(compute: Compute) -> bool:
-    """Tell whether other processes do the same job, which only the training wing can arrange."""
-    return compute.distributed and under_torchrun()
-
-
+@explaining_missing_modules()
 def folder(path: Path, records: tuple[str, ...], compute: Compute) -> Folder:
     """Open a folder, together with any other processes of the job, and refuse a device that is not here."""
-    if compute.device in ("auto", "cpu") and not is_shared(compute):
+    if compute.device in ("auto", "cpu") and not shares_work(compute.distributed):
         return Folder(path, records)
     from cafeboost.training.engine.runtime import Runtime
     from cafeboost.training.shared_folder import folder_of
@@ -41,6 +38,7 @@ def folder(path: Path, records: tuple[str, ...], compute: Compute) -> Folder:
     return folder_of(Runtime(compute).group, path, records)
 
 
+@explaining_missing_modules()
 def first_encoder(recipe: Recipe, photos: lazy.Pixels, compute: Compute, progress: Progress) -> tuple[Recipe, Encoder]:
     """Fetch and convert a pretrained backbone, and return it with the recipe that suits such a network."""
     from cafeboost.training import conversion
@@ -49,12 +47,14 @@ def first_encoder(recipe: Recipe, photos: lazy.Pixels, compute: Compute, progres
     return recipe, on_device(encoder, recipe, compute)
 
 
+@explaining_missing_modules()
 def text_vectors(recipe: Recipe, texts: list[str], progress: Progress) -> np.ndarray:
     from cafeboost.training import text_tower
 
     return text_tower.text_vectors(recipe.general.backbone, texts, progress)
 
 
+@explaining_missing_modules()
 def upgraded_encoder(model: Model, wanted: str, photos: lazy.Pixels | None, progress: Progress) -> Encoder:
     """Convert a stored model's torch encoder, or return it as it is if that fails."""
     from cafeboost.training import conversion
@@ -62,6 +62,7 @@ def upgraded_encoder(model: Model, wanted: str, photos: lazy.Pixels | None, prog
     return conversion.upgraded(model.encoder, model.recipe, wanted, photos, progress)
 
 
+@explaining_missing_modules()
 def on_device(encoder: Encoder, recipe: Recipe, compute: Compute, images: int = 0) -> Encoder:
     """Give a converted encoder the help of a GPU: of the one that was named, or of any for learning many images."""
     named = compute.device not in ("auto", "cpu")
@@ -84,6 +85,7 @@ def _finds_cuda() -> bool:
     return bool(count.value and not failed and find_spec("torch"))
 
 
+@explaining_missing_modules()
 def stored_net(
     record: Mapping[str, Any], framing: Framing, read: Callable[[str], bytes], recipe: Recipe, compute: Compute
 ) -> Encoder:
@@ -93,6 +95,7 @@ def stored_net(
     return stored_encoder(record, framing, read, recipe, Runtime(compute))
 
 
+@explaining_missing_modules()
 def update(model: Model, images: Images, past: Images | None, compute: Compute, progress: Progress) -> "Update":
     """Prepare to train a phase. The model already has its classes, by which the images are labelled."""
     from cafeboost.training.engine.runtime import Runtime

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import Any
 
 from cafeboost.core.arrays import digest_arrays, digest_json
-from cafeboost.core.errors import InputError, unknown
+from cafeboost.core.errors import InputError, explaining_missing_modules, unknown
 from cafeboost.core.source_code import LOADED_PREFIX, class_digest, content_digest
 from cafeboost.readouts.fecam import Mahalanobis
 from cafeboost.readouts.lda import Discriminant
@@ -35,6 +35,7 @@ class _BuiltIn(Mapping[str, type[Method]]):
     def __init__(self, modules: dict[str, str]) -> None:
         self._modules = modules
 
+    @explaining_missing_modules()
     def __getitem__(self, name: str) -> type[Method]:
         module = import_module(f"cafeboost.{self._modules[name]}").__name__
         return next(method for method in DEFINED if (method.name, method.__module__) == (name, module))

@@ -28,10 +28,11 @@ def run(
     predictions: Predictions = False,
 ) -> None:
     """Take a data set through the class-incremental protocol. The same command resumes an unfinished run."""
-    from cafeboost.cli.display import print_result, showing_progress, speaks
+    from cafeboost.cli.display import print_result, showing_progress
     from cafeboost.recipe import registry
     from cafeboost.study.bench.names import parse_name, with_name_expanded
     from cafeboost.study.config import RunConfig
+    from cafeboost.training import launcher
 
     flags = {
         "data": data,
@@ -57,5 +58,5 @@ def run(
         if protocol and (reading := parse_name(protocol).reading):
             progress.note(reading)
         result = planned.run(planned.data, out, progress)
-    if speaks():
+    if launcher.leads():
         print_result(result)
