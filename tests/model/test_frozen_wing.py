@@ -126,9 +126,10 @@ def test_running_out_of_memory_is_one_line_and_drops_no_photo(place, error, make
     assert files_of(learner.path) == before
 
 
-def test_with_many_classes_the_trial_is_of_some_whatever_their_order(make_frozen, tmp_path, monkeypatch):
-    monkeypatch.setattr("cafeboost.model.calibration._MOST_SCORES", 6 * 12)
+@pytest.mark.parametrize(("most", "tried"), [(36, (36, 6)), (18, (24, 6)), (9, (12, 6)), (3, (4, 2))])
+def test_with_many_classes_the_trial_is_smaller_whatever_their_order(most, tried, make_frozen, tmp_path, monkeypatch):
+    monkeypatch.setattr("cafeboost.model.calibration._MOST_SCORES", 6 * most)
     parts = [write_pictures(tmp_path / str(n), {f"class {n}": n}) for n in range(6)]
     one, other = (make_frozen(name, *sources) for name, sources in (("one", parts), ("other", parts[::-1])))
-    assert one.info()["calibrated_on"] == {"images": 12, "classes": 2}
+    assert tuple(one.info()["calibrated_on"].values()) == tried
     np.testing.assert_allclose(*(each.model.confidences["lda"].typical for each in (one, other)), rtol=1e-4)

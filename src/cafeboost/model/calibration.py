@@ -88,15 +88,17 @@ def sample(model: Model, name: str) -> np.ndarray:
 
 def trial(model: Model, name: str) -> Trial:
     """Score the sample, each part as the read-out sees it without that part."""
-    ledger, classes = model.ledger, len(model.classes)
-    rows = of_some_classes(ledger, sample(model, name), _MOST_SCORES // len(model.names))
-    parts = [Trial(np.zeros((0, classes), np.float32), ledger.labels[:0], np.zeros(0))]
+    ledger, rows, most = model.ledger, sample(model, name), _MOST_SCORES // len(model.names)
+    parts = [Trial(np.zeros((0, len(model.classes)), np.float32), ledger.labels[:0], np.zeros(0))]
     if len(rows):
-        features, labels, sizes = ledger.features[name][rows], ledger.labels[rows], model.sizes(ledger)
+        sizes = model.sizes(ledger)
         # Where even the smallest class has many photos beside its sample, one fold is enough.
-        count = math.ceil(_MOST_FOLDS * (np.bincount(labels)[labels] / sizes[labels]).max())
+        count = math.ceil(_MOST_FOLDS * (np.bincount(ledger.labels[rows], minlength=len(sizes)) / sizes.clip(1)).max())
+        # Each fold costs a solve, so with many classes it is better to try fewer folds of more of them.
+        rows = of_some_classes(ledger, rows, count * most)
+        features, labels = ledger.features[name][rows], ledger.labels[rows]
         folds, weights = folds_of_bursts(features[:, 0], labels, count)
-        for fold in (folds == each for each in np.unique(folds[folds >= 0])):
+        for fold in (folds == each for each in np.unique(folds[folds >= 0])[: max(count * most // len(rows), 1)]):
             rest = model.fittable(name).held_out(features[fold], labels[fold], sizes)
             parts.append(Trial(rest.score(features[fold, 0].astype(np.float32)), labels[fold], weights[fold]))
     return Trial(*map(np.concatenate, zip(*parts, strict=True)))
