@@ -23,8 +23,10 @@ def main() -> None:
     parser.add_argument("pages", nargs="*", type=Path)
     parser.add_argument("--check", action="store_true")
     options = parser.parse_args()
+    unshown = set(TABLES)
     for page in options.pages or (ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))):
         text = page.read_text(encoding="utf-8")
+        unshown -= set(re.findall(r"<!-- table: (\w+) -->", text))
         fresh = re.sub(
             r"<!-- table: (\w+) -->.*?<!-- end -->",
             lambda found: f"<!-- table: {found[1]} -->\n{TABLES[found[1]]()}\n<!-- end -->",
@@ -35,6 +37,8 @@ def main() -> None:
             page.write_text(fresh, encoding="utf-8")
         elif fresh != text:
             sys.exit(f"{page.name} does not match results/; run scripts/tables")
+    if unshown and not options.pages:
+        sys.exit(f"no page shows {', '.join(sorted(unshown))}; delete the table and its results")
     for plot in () if options.check or options.pages else PLOTS:
         (ROOT / "docs" / "results" / f"{plot.__name__.replace('_', '-')}.svg").write_bytes(encoded(plot(), "svg"))
 

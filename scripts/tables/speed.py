@@ -29,27 +29,6 @@ def peer() -> str:
     return markdown(["iCaRL", "seconds", "peak MB", "pooled"], rows)
 
 
-def scale() -> str:
-    figures = load("benchmarks/scale-cpu.json")
-    (small, large), index = figures["runs"], figures["index"]
-    rows = [
-        [f"a run on {each['images']:,} images", f"{each['seconds']:.0f}", each["peak_memory_mb"]]
-        for each in (small, large)
-    ]
-    rows.append(["**growth**", *(f"{large[key] / small[key]:.2f} times" for key in ("seconds", "peak_memory_mb"))])
-    peak = f"{index['peak_memory_mb'] - index['after_imports_mb']}, beside {index['after_imports_mb']} of imports"
-    rows.append([f"an index of {index['paths']:,} paths, cut into phases", f"{index['seconds']:.0f}", peak])
-    return markdown(["", "seconds", "peak MB"], rows)
-
-
-def loading() -> str:
-    figures, rows = load("benchmarks/loading-cpu.json"), []
-    for phase in ("base_phase", "increment"):
-        shares = (f"{figures[phase][key]:.1%}" for key in ("waiting", "decoding"))
-        rows.append([phase.replace("_", " "), f"{figures[phase]['images_per_second']:.0f}", *shares])
-    return markdown(["epoch", "images/s", "waiting for batches", "decoding alone"], rows)
-
-
 def ledger() -> str:
     figures = load("benchmarks/ledger-cpu.json")
     times = figures["seconds"]
@@ -119,4 +98,4 @@ def history_cost() -> str:
     return markdown(["the history", "costs"], rows)
 
 
-TABLES = (history_cost, engine, winograd, peer, scale, loading, ledger, photo_speed, encoder_speed, slim, photo_scale)
+TABLES = (history_cost, engine, winograd, peer, ledger, photo_speed, encoder_speed, slim, photo_scale)
