@@ -231,3 +231,34 @@ def test_our_own_sweeps_are_valid(path):
 def test_the_default_preset_is_the_one_for_the_data(settings, preset):
     recipe = RunConfig.parse(settings).recipe
     assert (recipe.preset, recipe.preset_was_named) == (preset, "preset" in settings)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"method": "lucir+slow-backbone", "memory_total": 16},
+        {"method": "rda+cafeboost"},
+        {"method": "lda"},
+        {},
+        {"method": "replay", "preset": "cpu"},
+    ],
+    ids=str,
+)
+def test_python_takes_the_preset_that_the_command_line_takes(settings, tmp_path):
+    class StopAtOnce(Recorder):
+        def phase_started(self, *_):
+            raise Stopped
+
+    data, settings = str(save_npz(toy_dataset(), tmp_path / "cifar.npz")), settings | {"epochs": 1}
+    with pytest.raises(Stopped):
+        run(Recipe(**settings), {"steps": 2}, data=data, out=tmp_path / "run", progress=(notes := StopAtOnce()))
+    stored = json.loads((tmp_path / "run" / "run.json").read_bytes())["recipe"]
+    assert stored == RunConfig.parse(settings | {"data": data}).recipe.to_json()
+    assert stored["preset"] == settings.get("preset", "laptop")
+    assert any("takes the settings of 'laptop'" in note for note in notes.notes) == ("preset" not in settings)
+
+
+def test_a_method_for_transformers_names_the_preset_that_its_settings_come_from():
+    recipe = Recipe("l2p").for_data("cifar100")
+    assert recipe == RunConfig.parse({"method": "l2p", "data": "cifar100"}).recipe
+    assert recipe.default_preset_note.endswith("'laptop-vit'")

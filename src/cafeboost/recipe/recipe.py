@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from cafeboost.core.errors import InputError, unknown
 from cafeboost.core.settings import Flat, Settings, flatten, nest
@@ -26,6 +26,8 @@ _ALTERNATIVES = (
     ("protocol.base", "protocol.sizes"),
 )
 
+Stack = tuple[type[Method], ...]
+
 
 class Recipe:
     """A stack of methods with all its settings, such as `Recipe("lucir+cafeboost", preset="cpu", seed=1)`.
@@ -33,6 +35,7 @@ class Recipe:
     Sections are dictionaries: `lucir={"margin": 0.4}`. `epochs` sets those of the base phase and the increments.
     `backbone` is a name, or a torch module that returns a vector or a feature map for each image.
     The preset is by default `photos` for a pretrained backbone or a closed-form method, and otherwise `demo`.
+    `run` chooses as the command line does: `photos` for a pretrained backbone, `laptop` for CIFAR, or else `demo`.
     A setting that is unknown or has no effect raises `InputError`, and so does a stack that makes no sense.
     """
 
@@ -42,9 +45,15 @@ class Recipe:
     general: General
     methods: tuple[Method, ...]
     readout_options: dict[str, Settings]
+    _awaiting_data: tuple[Stack, Flat] | None = None  # what was asked for, if the data may still decide the preset
 
     def __init__(self, /, method: str | None = None, *, preset: str | None = None, **settings: Any) -> None:
-        self._resolve(method, preset, expand_shorthand(flatten(settings)), {}, {})
+        self._resolve(*_spelled_out(flatten(settings) | {"method": method}), preset)
+
+    @classmethod
+    def of_a_run(cls, settings: Flat, data: str) -> "Recipe":
+        """Make a recipe for the data of this name or path, which decides the preset unless the settings name one."""
+        return cls.__new__(cls)._resolve(*_spelled_out(settings), settings.get("preset"), known={"data": data})
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any], choices: Flat | None = None) -> "Recipe":
@@ -60,10 +69,15 @@ class Recipe:
         if earlier is None:  # it was read from JSON, where a choice is whatever differs from the preset
             usual = Recipe(self.method, preset=self.preset, backbone=self.general.backbone).settings()
             earlier = {key: value for key, value in flatten(self.to_json()).items() if usual.get(key) != value}
-        given, recipe = expand_shorthand(dict(settings)), Recipe.__new__(Recipe)
-        method, preset = given.pop("method", self.method), given.pop("preset", self.preset)
-        recipe._resolve(method, preset, given, backbone | earlier, facts or {})
-        return recipe
+        stack, given = _spelled_out({"method": self.method} | settings)
+        preset = settings.get("preset", self.preset)
+        return Recipe.__new__(Recipe)._resolve(stack, given, preset, backbone | earlier, facts)
+
+    def for_data(self, data: str) -> "Recipe":
+        """Return the recipe that `of_a_run` would have made, now that the data is known."""
+        if not self._awaiting_data:
+            return self
+        return Recipe.__new__(Recipe)._resolve(*self._awaiting_data, None, known={"data": data})
 
     def for_network(self, is_wide_transformer: bool) -> "Recipe":
         """Return the recipe that the preset gives now that the network itself is known, and not only its name."""
@@ -73,13 +87,7 @@ class Recipe:
 
     def to_json(self) -> dict[str, Any]:
         """Return every setting that has an effect."""
-        values, ignored = self.general.dotted(), self._ignored
-        for method in self.methods:
-            values |= method.dotted(f"{method.name}.")
-        for name, options in self.readout_options.items():
-            values |= options.dotted(f"{name}.")
-        effective = {key: value for key, value in values.items() if key not in ignored}
-        return {"method": self.method, "preset": self.preset, **nest(effective)}
+        return nest({key: value for key, value in self.settings().items() if key not in self._ignored})
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Recipe) and self.to_json() == other.to_json()
@@ -93,7 +101,8 @@ class Recipe:
 
     @property
     def default_preset_note(self) -> str:
-        return f"no preset was named, so {self.method} on {self.general.backbone} takes the settings of {self.preset!r}"
+        source = presets.for_transformers(self.preset) if self.base.for_transformers else self.preset
+        return f"no preset was named, so {self.method} on {self.general.backbone} takes the settings of {source!r}"
 
     @property
     def base(self) -> BaseTraits:
@@ -164,10 +173,11 @@ class Recipe:
 
     def settings(self) -> Flat:
         """Return every setting by its dotted key, also those that have no effect."""
-        sections = {"": self.general} | {f"{each.name}.": each for each in self.methods}
-        values = {"method": self.method, "preset": self.preset}
-        for prefix, section in (*sections.items(), *((f"{k}.", each) for k, each in self.readout_options.items())):
-            values |= section.dotted(prefix)
+        values = {"method": self.method, "preset": self.preset} | self.general.dotted()
+        for method in self.methods:
+            values |= method.dotted(f"{method.name}.")
+        for name, options in self.readout_options.items():
+            values |= options.dotted(f"{name}.")
         return values
 
     def without_readouts(self, names: Collection[str]) -> "Recipe":
@@ -202,24 +212,18 @@ class Recipe:
         total = self.general.memory_total
         return self.general.memory_per_class or 0 if total is None else total // classes
 
-    def _resolve(self, method: str | None, preset: str | None, given: Flat, earlier: Flat, known: Flat) -> None:
+    def _resolve(
+        self, stack: Stack, given: Flat, preset: str | None, earlier: Flat | None = None, known: Flat | None = None
+    ) -> Self:
         """Lay the settings over the preset's. Only those `given` now must have an effect, and not `earlier` ones."""
-        stack, named, given = registry.parse_stack(method) if method else (), set(given), overlay(earlier, given)
-        for key, value in registry.implied_settings(method or "").items():
-            if given.setdefault(key, value) != value:
-                raise InputError(f"{method} stands for {key}={value}, so it cannot be {given[key]!r}")
-        if hasattr(given.get("backbone"), "state_dict"):
-            given["backbone"] = registry.register_module(given["backbone"])
-        facts = _backbone_facts(given.get("backbone")) | known
+        named, given = set(given), overlay(earlier or {}, given)
+        facts = _backbone_facts(given.get("backbone")) | (known or {})
         if preset is None:
-            self.preset_was_named = False
-            for_photos = facts.get("pretrained", bool(stack) and _is_frozen(stack))
-            preset = presets.FOR_PHOTOS if for_photos else presets.DEFAULT
-            if stack and getattr(stack[0], "for_transformers", False):
-                preset = presets.for_transformers(preset)
+            self.preset_was_named, preset = False, _default_preset(stack, facts)
+            self._awaiting_data = None if "data" in facts else (stack, dict(given))
         stack = stack or registry.parse_stack(presets.preset_values(preset)["method"])
         facts["frozen"] = _is_frozen(stack)
-        facts["for_transformers"] = getattr(stack[0], "for_transformers", False)
+        facts["for_transformers"] = _is_for_transformers(stack)
         source = presets.for_transformers(preset) if facts["for_transformers"] else preset
         defaults = presets.preset_values(source, [each.name for each in stack], _budget(given, stack[0]) | facts)
         if given.get("increments.epochs", "") == given.get("base_phase.epochs"):  # as `epochs` sets them
@@ -241,6 +245,7 @@ class Recipe:
             raise InputError(f"{self.base.name} keeps no exemplars{hint}")
         settings = self.settings()
         self.choices = {key: settings.get(key, value) for key, value in given.items()}
+        return self
 
     def _build(self, preset: str, stack: Sequence[type[Method]], values: Flat) -> None:
         self.preset, values = preset, dict(values)
@@ -342,8 +347,33 @@ def overlay(lower: Flat, upper: Flat) -> Flat:
     return expand_shorthand(lower) | expand_shorthand(upper)
 
 
-def _is_frozen(stack: Sequence[type[Method]]) -> bool:
-    return issubclass(stack[0], BaseTraits) and stack[0].frozen
+def _spelled_out(settings: Flat) -> tuple[Stack, Flat]:
+    """Return the stack, which is empty if none is named, and the settings that decide its values."""
+    method = settings.get("method") or ""
+    stack = registry.parse_stack(method) if method else ()
+    given = expand_shorthand({key: value for key, value in settings.items() if key not in ("method", "preset")})
+    for key, value in registry.implied_settings(method).items():
+        if given.setdefault(key, value) != value:
+            raise InputError(f"{method} stands for {key}={value}, so it cannot be {given[key]!r}")
+    if hasattr(given.get("backbone"), "state_dict"):
+        given["backbone"] = registry.register_module(given["backbone"])
+    return stack, given
+
+
+def _default_preset(stack: Stack, facts: Flat) -> str:
+    """Choose a preset. In a run, a closed-form method gets no pretrained backbone unless one is named."""
+    if "data" in facts and not facts.get("pretrained"):
+        return presets.FOR_CIFAR if "cifar" in Path(facts["data"]).name.lower() else presets.DEFAULT
+    preset = presets.FOR_PHOTOS if facts.get("pretrained", _is_frozen(stack)) else presets.DEFAULT
+    return presets.for_transformers(preset) if _is_for_transformers(stack) else preset
+
+
+def _is_frozen(stack: Stack) -> bool:
+    return bool(stack) and getattr(stack[0], "frozen", False)
+
+
+def _is_for_transformers(stack: Stack) -> bool:
+    return bool(stack) and getattr(stack[0], "for_transformers", False)
 
 
 def _backbone_facts(name: Any) -> Flat:

@@ -8,7 +8,6 @@ from typing import Any, Self
 from cafeboost.core.errors import unknown
 from cafeboost.core.progress import Progress
 from cafeboost.core.settings import Flat, Settings, check_names, flatten, nest
-from cafeboost.recipe import presets, registry
 from cafeboost.recipe.compute import Compute
 from cafeboost.recipe.recipe import RUN_SECTIONS, Recipe, overlay
 from cafeboost.study.bench.loggers import loggers_of
@@ -17,8 +16,6 @@ from cafeboost.study.bench.planning import resolve_protocol
 from cafeboost.study.bench.protocol import Protocol
 from cafeboost.study.bench.result import Result
 from cafeboost.study.bench.run import run
-
-_FOR_CIFAR = "laptop"
 
 
 class Output(Settings):
@@ -52,10 +49,7 @@ class RunConfig:
     def parse(cls, values: Flat, title: str = "") -> Self:
         given, values = values, with_name_expanded(values)
         check_names(values)
-        data, named = values.pop("data", "sample"), "preset" in values
-        # Left to itself, the recipe of a closed-form method would bring a pretrained backbone into a benchmark.
-        if not (isinstance(backbone := values.get("backbone"), str) and registry.is_pretrained(backbone)):
-            values.setdefault("preset", _FOR_CIFAR if "cifar" in Path(data).name.lower() else presets.DEFAULT)
+        data = values.pop("data", "sample")
         run_keys = Protocol.dotted_keys("protocol.") | Compute.dotted_keys("compute.")
         output = Output.parse({key: values.pop(key) for key in list(values) if key.startswith("output.")}, "output.")
         loggers_of(output.log)
@@ -63,11 +57,10 @@ class RunConfig:
             if any(f"{section}.{key}" in run_keys for section in RUN_SECTIONS):
                 raise unknown("setting", key, run_keys)
         of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
-        recipe, compute = Recipe(**values), Compute.parse(of_run, "compute.")
+        recipe, compute = Recipe.of_a_run(values, data), Compute.parse(of_run, "compute.")
         protocol = resolve_protocol(recipe, nest(of_run).get("protocol", {}))
         if protocol.one_pass:  # in place of the preset's epochs. More that were asked for are refused later
             usual = flatten(recipe.to_json())
             once = {key: 1 for key in ("base_phase.epochs", "increments.epochs") if usual.get(key)}
-            recipe = Recipe(**overlay(once, values))
-        recipe.preset_was_named = named
+            recipe = Recipe.of_a_run(overlay(once, values), data)
         return cls(title or recipe.method, data, recipe, protocol, compute, given, output)

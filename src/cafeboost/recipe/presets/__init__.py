@@ -20,6 +20,7 @@ from cafeboost.core.errors import unknown
 from cafeboost.core.settings import Flat, flatten
 
 DEFAULT = "demo"
+FOR_CIFAR = "laptop"
 FOR_PHOTOS = "photos"
 
 

@@ -75,9 +75,11 @@ def run(
         progress.note(reading)
     given = with_name_expanded(given)
     named_data = given.pop("data", "sample")
+    data = named_data if data is None else data
     settled = resolve_protocol(recipe, {key.removeprefix("protocol."): value for key, value in given.items()})
     started = _clocks()
-    settled, scenario, name, rows = _load(named_data if data is None else data, settled, progress)
+    settled, scenario, name, rows = _load(data, settled, progress)
+    recipe = recipe.for_data(os.fspath(data) if isinstance(data, str | os.PathLike) else name)
     work, identity = planned_work(recipe, scenario), identity_of(recipe, settled, scenario)
     runtime.group.agree(digest_json(identity), "settings or images")
     path = runtime.group.from_first_rank(lambda: RunFolders(RUNS).of(name, identity)) if out is None else Path(out)
