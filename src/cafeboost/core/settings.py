@@ -31,6 +31,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", strict=True, allow_inf_nan=False, defer_build=True)
 
     @classmethod
+    @cache
     def dotted_keys(cls, prefix: str = "") -> dict[str, tuple[type["Settings"], str]]:
         """Return every dotted key, with the section that has it and its name there."""
         keys: dict[str, tuple[type[Settings], str]] = {}

@@ -327,8 +327,9 @@ class Recipe:
         for method in self.methods:
             reasons |= method.moot_settings(self, task)
             reasons |= {f"{method.name}.{name}": reason for name, reason in method.inactive().items()}
-        keys = _keys([type(method) for method in self.methods])
-        return {key: reason for name, reason in reasons.items() for key in keys if f"{key}.".startswith(f"{name}.")}
+        paths = [f"{key}." for key in _keys([type(method) for method in self.methods])]
+        starts = {f"{name}.": reason for name, reason in reasons.items()}
+        return {path[:-1]: reason for start, reason in starts.items() for path in paths if path.startswith(start)}
 
 
 def expand_shorthand(values: Flat) -> Flat:

@@ -29,6 +29,7 @@ def _read(name: str) -> Mapping[str, Any]:
     return tomllib.loads(files(__name__).joinpath(f"{name}.toml").read_text(encoding="utf-8"))
 
 
+@cache
 def summaries() -> dict[str, str]:
     names = sorted(file.name.removesuffix(".toml") for file in files(__name__).iterdir() if file.name.endswith(".toml"))
     return {name: _read(name)["summary"] for name in names if not name.startswith("_")}
