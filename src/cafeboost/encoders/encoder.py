@@ -46,12 +46,10 @@ class Encoder:
         with closing(in_order(decoded, lazy.pictures(pixels, self.framing), max(4, 2 * self.batch_size))) as pictures:
             numbered = enumerate(pictures)
             while batch := dict(islice(numbered, self.batch_size)):
-                yield self.batch_of(batch, taps)
-
-    def batch_of(self, pictures: Mapping[int, np.ndarray | UnreadableError], taps: Collection[Tap]) -> Batch:
-        usable = {row: each for row, each in pictures.items() if isinstance(each, np.ndarray)}
-        failures = {row: each for row, each in pictures.items() if isinstance(each, UnreadableError)}
-        return Batch(list(usable), self.encode(np.stack(list(usable.values())), taps) if usable else {}, failures)
+                usable = {row: each for row, each in batch.items() if isinstance(each, np.ndarray)}
+                failures = {row: each for row, each in batch.items() if isinstance(each, UnreadableError)}
+                outputs = self.encode(np.stack(list(usable.values())), taps) if usable else {}
+                yield Batch(list(usable), outputs, failures)
 
     @property
     def identity(self) -> str:

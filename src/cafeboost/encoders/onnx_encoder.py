@@ -113,10 +113,9 @@ class OnnxEncoder(Encoder):
             once = self.precision != "float32" and threads > 1 and not self._has_run
             self._has_run = True
             if threads not in self._sessions:
-                options = session_options(threads)
+                options = session_options(threads, prepacking=not once)
                 if self.precision != "float32":  # it is folded already; fusing more takes 0.15 s and gains nothing
                     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-                options.add_session_config_entry("session.disable_prepacking", str(int(once)))
                 self._lend_weights(options)
                 weights = (_declaration(*each) for each in entries(self.content).items() if each[0] != GRAPH)
                 self._sessions[threads] = session_of(self.structure + b"".join(weights), options)
@@ -134,10 +133,11 @@ class OnnxEncoder(Encoder):
         return list(map(onnxruntime.OrtValue.ortvalue_from_numpy, self.weights.values()))
 
 
-def session_options(threads: int | None = None) -> Any:
+def session_options(threads: int | None = None, prepacking: bool = True) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads or min(_MOST_THREADS, usable_cores()), 4
     options.add_session_config_entry("session.load_model_format", "ONNX")
+    options.add_session_config_entry("session.disable_prepacking", str(int(not prepacking)))
     # Waking a thread for each operator costs a lone image a tenth, and spinning for long doubles a busy machine's time.
     options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     options.add_session_config_entry("session.force_spinning_stop", "1")

@@ -20,9 +20,8 @@ _INLINE_VALUES = 128  # smaller weights stay in the graph, where shape inference
 
 def folded(model: onnx.ModelProto) -> onnx.ModelProto:
     """Compute all that depends on weights alone, so that each weight reaches its operator as a constant."""
-    options = session_options()
+    options = session_options(prepacking=False)
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC  # standard operators only
-    options.add_session_config_entry("session.disable_prepacking", "1")
     with tempfile.TemporaryDirectory() as folder:
         options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
         session_of(model.SerializeToString(), options, disabled_optimizers=["MatMulAddFusion"])

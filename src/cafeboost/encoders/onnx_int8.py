@@ -28,10 +28,12 @@ FUSED = "MatMulIntegerToFloat"
 
 def quantised(model: onnx.ModelProto, framing: Framing) -> onnx.ModelProto:
     """Change a `folded` graph in place."""
-    graph, products = model.graph, _products(model.graph)
+    graph, weights = model.graph, _weights(model.graph)
+    matrices = {name for name, each in weights.items() if len(each.dims) == 2}
+    products = [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
     if not products:
         return model
-    seen, weights = _observed(model, {each.input[0] for each in products}, framing), _weights(graph)
+    seen = _observed(model, {each.input[0] for each in products}, framing)
     outputs, built, rows = {each.output[0] for each in products}, Builder("int8"), {}
     for node in graph.node:
         if node.output[0] not in outputs:
@@ -113,9 +115,7 @@ def _observed(model: onnx.ModelProto, values: set[str], framing: Framing) -> Map
     """Return, for each of these values, its channels' largest sizes and the level that should stand for zero."""
     graph, names, count = model.graph, sorted(values), len(model.graph.output)
     graph.output.extend(map(helper.make_empty_tensor_value_info, sorted(values - {each.name for each in graph.output})))
-    options = session_options()
-    options.add_session_config_entry("session.disable_prepacking", "1")
-    session = session_of(model.SerializeToString(), options)
+    session = session_of(model.SerializeToString(), session_options(prepacking=False))
     del graph.output[count:]
     view = {"view": np.array([0])} if len(graph.input) > 1 else {}
     highs, lows = dict.fromkeys(names, np.float32(0)), dict.fromkeys(names, np.float32(0))
@@ -131,8 +131,3 @@ def _observed(model: onnx.ModelProto, values: set[str], framing: Framing) -> Map
 
 def _weights(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
     return {each.name: each for each in graph.initializer if each.data_type == onnx.TensorProto.FLOAT}
-
-
-def _products(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    matrices = {name for name, each in _weights(graph).items() if len(each.dims) == 2}
-    return [node for node in graph.node if node.op_type == "MatMul" and node.input[1] in matrices]
