@@ -33,7 +33,7 @@ def test_the_dde_preset_has_its_own_order_unless_one_is_asked_for():
     order = resolve_protocol(recipe, {}).class_order
     assert order[:4] == (87, 0, 52, 58)
     assert sorted(order) == list(range(100))
-    assert resolve_protocol(recipe, {"order": 2}).class_order is None
+    assert resolve_protocol(recipe, {"protocol.order": 2}).class_order is None
 
 
 def test_phase_sizes():

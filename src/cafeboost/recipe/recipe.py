@@ -228,10 +228,10 @@ class Recipe:
         defaults = presets.preset_values(source, [each.name for each in stack], _budget(given, stack[0]) | facts)
         if given.get("increments.epochs", "") == given.get("base_phase.epochs"):  # as `epochs` sets them
             defaults["cafeboost.module.epochs"] = given["base_phase.epochs"]
+            if facts["frozen"]:
+                del given["increments.epochs"]
         if facts["frozen"]:
             defaults["readouts"] = [stack[0].headline]  # type: ignore[attr-defined]
-            if given.get("increments.epochs", "") == given.get("base_phase.epochs"):
-                del given["increments.epochs"]
         if extra := defaults.pop("add_on", None):
             stack = registry.with_add_on(stack, extra)
         _check_names(given, stack)

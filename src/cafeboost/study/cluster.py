@@ -10,6 +10,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from cafeboost.core.errors import CafeboostError, InputError, needs_extra
 from cafeboost.core.files import cache_root
 from cafeboost.core.progress import Progress
@@ -131,8 +133,6 @@ class _Task:
 
 
 def _perform(task: _Task, ranks: int = 1) -> tuple[Outcome, list[str]]:
-    import torch
-
     if ranks > 1:
         return _on_ranks(replace(task, threads=max(1, task.threads // ranks)), ranks)
     outcome, listener = Outcome(), _Listener(task.only_base_phase)

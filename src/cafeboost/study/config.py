@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from cafeboost.core.errors import unknown
 from cafeboost.core.progress import Progress
-from cafeboost.core.settings import Flat, Settings, check_names, flatten, nest
+from cafeboost.core.settings import Flat, Settings, check_names, flatten
 from cafeboost.recipe.compute import Compute
 from cafeboost.recipe.recipe import RUN_SECTIONS, Recipe, overlay
 from cafeboost.study.bench.loggers import loggers_of
@@ -58,7 +58,7 @@ class RunConfig:
                 raise unknown("setting", key, run_keys)
         of_run = {key: values.pop(key) for key in list(values) if key.rpartition(".")[0] in RUN_SECTIONS}
         recipe, compute = Recipe.of_a_run(values, data), Compute.parse(of_run, "compute.")
-        protocol = resolve_protocol(recipe, nest(of_run).get("protocol", {}))
+        protocol = resolve_protocol(recipe, of_run)
         if protocol.one_pass:  # in place of the preset's epochs. More that were asked for are refused later
             usual = flatten(recipe.to_json())
             once = {key: 1 for key in ("base_phase.epochs", "increments.epochs") if usual.get(key)}

@@ -26,28 +26,22 @@ class Estimate(NamedTuple):
     base_seconds: float = 0.0  # what a run saves that finds it cached
 
 
-class Estimator:
-    def __init__(self) -> None:
-        self._paces: dict[str, float] = {}
-
-    def __call__(self, config: RunConfig, scenario: Scenario) -> Estimate:
-        recipe, general = config.recipe, config.recipe.general
-        passes, stage = (
-            sum(planned_work(recipe, scenario)),
-            plan_of(recipe, next(recipe.tasks(scenario.sizes))).stages[0],
-        )
-        shape = None if isinstance(scenario.train.pixels, LazyImages) else scenario.train.shape
-        network = repr((general.backbone, general.image_size, general.augment.crop, shape, config.compute))
-        if network not in self._paces:
-            self._paces[network] = _seconds_per_pass(config, scenario)
-        pace = self._paces[network]
-        if not stage.schedule.epochs or config.compute.cache is False:
-            return Estimate(pace * passes)
-        # Good enough for an estimate. The cache itself goes by a digest of everything.
-        images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)
-        start = repr((network, images, base_of(recipe).head(1), replace(stage, without=frozenset())))
-        shared = scenario.train_counts[0] * stage.schedule.epochs * passes_per_image(stage, False)
-        return Estimate(pace * passes, start, pace * shared)
+def estimate(config: RunConfig, scenario: Scenario, paces: dict[str, float]) -> Estimate:
+    """Estimate a run's time. `paces` keeps what has been measured, so that each network is timed once."""
+    recipe, general = config.recipe, config.recipe.general
+    passes = sum(planned_work(recipe, scenario))
+    stage = plan_of(recipe, next(recipe.tasks(scenario.sizes))).stages[0]
+    shape = None if isinstance(scenario.train.pixels, LazyImages) else scenario.train.shape
+    network = repr((general.backbone, general.image_size, general.augment.crop, shape, config.compute))
+    if network not in paces:
+        paces[network] = _seconds_per_pass(config, scenario)
+    if not stage.schedule.epochs or config.compute.cache is False:
+        return Estimate(paces[network] * passes)
+    # Good enough for an estimate. The cache itself goes by a digest of everything.
+    images = (scenario.digest, scenario.sizes[0], general.mean, general.std, general.augment, general.seed)
+    start = repr((network, images, base_of(recipe).head(1), replace(stage, without=frozenset())))
+    shared = scenario.train_counts[0] * stage.schedule.epochs * passes_per_image(stage, False)
+    return Estimate(paces[network] * passes, start, paces[network] * shared)
 
 
 @torch.no_grad()

@@ -44,8 +44,8 @@ class Cell:
 
     @property
     def published_gain(self) -> float | None:
-        known = self.host and self.host.published is not None and self.published is not None
-        return self.published - self.host.published if known else None  # type: ignore[operator,union-attr]
+        alone = self.host.published if self.host else None
+        return None if alone is None or self.published is None else self.published - alone
 
     @property
     def task_mean(self) -> "Cell | None":
@@ -63,12 +63,9 @@ class Cell:
         return Spread.of(self._figures(results).values())
 
     def gain(self, results: Sequence[Result]) -> Spread | None:
-        return Spread.of(self.differences(results).values())
-
-    def differences(self, results: Sequence[Result]) -> dict[int, float]:
-        """Return the differences from the host, paired by class order."""
+        """Return the difference from the host, paired by class order."""
         own, hosts = self._figures(results), self.host._figures(results) if self.host else {}
-        return {place: own[place] - hosts[place] for place in own if place in hosts}
+        return Spread.of(own[place] - hosts[place] for place in own if place in hosts)
 
     def _figures(self, results: Sequence[Result]) -> dict[int, float]:
         found = self.results(results).items()
@@ -145,11 +142,8 @@ def paper_table(name: str, scale: str, orders: Sequence[int] = (), compute: Flat
         if add_ons:
             alone = {key: value for key, value in settings.items() if key.split(".")[0] not in add_ons}
             alone["method"] = base
-            alike = (
-                spot[3]
-                for spot in spots
-                if (spot[0], spot[1].get("metric"), spot[2]) == (alone, row.get("metric"), column)
-            )
+            wanted = alone, row.get("metric"), column
+            alike = (value for made, of, at, value in spots if (made, of.get("metric"), at) == wanted)
             own = replace(own, host=cell(alone, row, column, next(alike, None), own.readout))
         cells.append(own)
     source = published()["sources"][table["source"]]

@@ -13,12 +13,11 @@ from cafeboost.core.progress import Progress
 from cafeboost.core.words import plural
 from cafeboost.data.images import Dataset
 from cafeboost.study.bench.environment import forget_peak_memory
-from cafeboost.study.bench.planning import RunFolders, identity_of
-from cafeboost.study.bench.protocol import Protocol
+from cafeboost.study.bench.planning import Identity, RunFolders, identity_of
 from cafeboost.study.bench.result import RESULT, Result, find_results
-from cafeboost.study.bench.scenario import Scenario, build_scenario
+from cafeboost.study.bench.scenario import build_scenario
 from cafeboost.study.config import Output, RunConfig
-from cafeboost.study.estimate import Estimate, Estimator
+from cafeboost.study.estimate import Estimate, estimate
 
 if TYPE_CHECKING:
     from cafeboost.study.cluster import Cluster
@@ -53,28 +52,26 @@ class Sweep:
     ) -> None:
         self._read, self._results = load, results
         self._load = lru_cache(1)(lambda source: load(source, progress))
-        self._scenario = lru_cache(1)(self._cut)
+        cut = lru_cache(1)(lambda source, protocol: build_scenario(self._load(source), protocol))
         kept = find_results([results], progress) if results and results.exists() else []
-        folders = RunFolders(out)
-        estimator, planned = Estimator(), dict[Path, tuple[int, Entry, Estimate]]()
+        folders, paces, planned = RunFolders(out), dict[str, float](), dict[Path, tuple[int, Entry, Estimate]]()
         # A scenario is a copy of the data, so those that share one are planned together.
         for place, config in sorted(enumerate(configs), key=lambda pair: repr((pair[1].data, pair[1].protocol))):
             try:
                 config = replace(config, protocol=config.protocol.for_data(self._load(config.data)))
-                entry = self._planned(config, folders, kept)
-                estimate = (
-                    Estimate(0.0) if entry.result else estimator(config, self._scenario(config.data, config.protocol))
-                )
+                identity = identity_of(config.recipe, config.protocol, cut(config.data, config.protocol))
+                folder = folders.of(self._load(config.data).name, identity)
+                entry = Entry(config, folder, result=_finished(identity, folder, kept))
+                cost = Estimate(0.0) if entry.result else estimate(config, cut(config.data, config.protocol), paces)
             except InputError as error:
                 raise InputError(f"{config.title}: {error}") from None
-            first_place, first, _ = planned.setdefault(entry.folder, (place, entry, estimate))
+            first_place, first, _ = planned.setdefault(folder, (place, entry, cost))
             if first.config.compute != config.compute:
                 raise InputError(
                     f"{first.config.title} and {config.title} are one run: compute.* does not tell runs apart"
                 )
             if first_place != place:
                 progress.note(f"{config.title} repeats an earlier run")
-        self._scenario.cache_clear()
         self.entries, trained = list[Entry](), set[str | None]()
         for _, entry, (seconds, base_phase, saved) in sorted(planned.values()):
             self.entries.append(
@@ -120,17 +117,14 @@ class Sweep:
             if self._results and entry.result and entry.result.file == entry.folder / RESULT:
                 write_atomically(self._results / f"{entry.folder.name}.json", entry.result.file.read_bytes())
 
-    def _cut(self, data: str, protocol: Protocol) -> Scenario:
-        return build_scenario(self._load(data), protocol)
 
-    def _planned(self, config: RunConfig, folders: RunFolders, kept: Sequence[Result]) -> Entry:
-        identity = identity_of(config.recipe, config.protocol, self._scenario(config.data, config.protocol))
-        folder = folders.of(self._load(config.data).name, identity)
-        result = next((each for each in kept if each.matches(identity)), None)
-        if not result and (folder / RESULT).exists():
-            with suppress(InputError):  # the run writes it again
-                result = Result.read(folder / RESULT)
-        return Entry(config, folder, result=result if result and result.matches(identity) else None)
+def _finished(identity: Identity, folder: Path, kept: Sequence[Result]) -> Result | None:
+    """Find a run's result among the kept copies, or else in its folder."""
+    result = next((each for each in kept if each.matches(identity)), None)
+    if not result and (folder / RESULT).exists():
+        with suppress(InputError):  # the run writes it again
+            result = Result.read(folder / RESULT)
+    return result if result and result.matches(identity) else None
 
 
 def attempt(config: RunConfig, load: Callable[[str], Dataset], folder: Path, progress: Progress) -> Outcome:

@@ -7,6 +7,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from cafeboost.cli.text import plain_console
+from cafeboost.core.errors import InputError, printable, unknown
+
 _TOPICS = ("methods", "settings", "presets", "backbones", "readouts", "data")
 _PRETRAINED = {
     "timm:NAME": "a pretrained model of timm's, such as timm:resnet18.a1_in1k",
@@ -21,7 +24,6 @@ def list_things(
     preset: Annotated[str | None, Option(metavar="NAME", help="Show the settings as this preset gives them.")] = None,
 ) -> None:
     """Show the methods, settings, presets, backbones, read-outs and data sets."""
-    from cafeboost.core.errors import InputError, unknown
     from cafeboost.data.sources import NAMED
     from cafeboost.recipe import presets, registry
     from cafeboost.recipe.method import BaseTraits
@@ -90,9 +92,6 @@ def _settings(method: str | None, preset: str | None) -> Iterable[tuple[str, str
 
 def _print(title: str, rows: Iterable[tuple[str, ...]]) -> None:
     from rich.table import Column, Table
-
-    from cafeboost.cli.text import plain_console
-    from cafeboost.core.errors import printable
 
     table = Table(Column(no_wrap=True, style="bold"), box=None, show_header=False, padding=(0, 0, 0, 2))
     for row in rows:

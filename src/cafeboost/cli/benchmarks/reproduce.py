@@ -8,20 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from cafeboost.cli.benchmarks.sweep import (
-    Cpus,
-    DryRun,
-    Gpus,
-    OnRay,
-    Out,
-    RayAddress,
-    Results,
-    carry_out,
-    cluster_of,
-    print_entries,
-    raise_failures,
-    summary,
-)
+from cafeboost.cli.benchmarks import sweep
 from cafeboost.cli.options import Device, argument, option, settings_of
 from cafeboost.cli.text import print_line, print_table
 from cafeboost.core.errors import InputError, unknown
@@ -45,13 +32,13 @@ def reproduce(
     order: Annotated[list[int] | None, option("N", "Class orders for CIFAR-100. Default: the paper's.")] = None,
     device: Device = None,
     assignments: Annotated[list[str] | None, option("KEY=VALUE", "A compute.* setting.", "--set")] = None,
-    out: Out = Path("runs"),
-    results: Results = None,
-    dry_run: DryRun = False,
-    ray: OnRay = False,
-    ray_address: RayAddress = None,
-    cpus_per_run: Cpus = None,
-    gpus_per_run: Gpus = None,
+    out: sweep.Out = Path("runs"),
+    results: sweep.Results = None,
+    dry_run: sweep.DryRun = False,
+    ray: sweep.OnRay = False,
+    ray_address: sweep.RayAddress = None,
+    cpus_per_run: sweep.Cpus = None,
+    gpus_per_run: sweep.Gpus = None,
 ) -> None:
     """Run a paper's table, and print its figures beside ours. The same command resumes."""
     from cafeboost.cli.display import Lines
@@ -59,7 +46,7 @@ def reproduce(
     from cafeboost.study.published import claimed, paper_table, published
 
     compute, sources, notes = _compute(device, assignments), _sources(data or []), Lines()
-    cluster = cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
+    cluster = sweep.cluster_of(ray, ray_address, cpus_per_run, gpus_per_run)
     if table is None and (data or compute or cluster):
         raise InputError("name the table to run; without one, the tables are only listed")
     names, orders = [table] if table else published()["tables"], list(dict.fromkeys(order or []))
@@ -67,7 +54,7 @@ def reproduce(
     planned = _plan(tables[0], sources, out, results) if table else None
     running = None if dry_run else planned
     if running:
-        carry_out(running, cluster)
+        sweep.carry_out(running, cluster)
     # Only a sweep would make the folder of results; to a listing, its absence means a slip.
     kept = [results] if results and (results.exists() or not planned) else []
     found = [claimed(each.result, each.config) for each in planned.entries if each.result] if planned else []
@@ -78,7 +65,7 @@ def reproduce(
         if picture := tables[0].drawn(found):
             write_atomically(path := out / f"{table}.{preset}.png", picture)
             print_line(f"Wrote {path}")
-        raise_failures(running)
+        sweep.raise_failures(running)
 
 
 def _compute(device: str | None, assignments: list[str] | None) -> "Flat":
@@ -113,8 +100,7 @@ def _plan(table: "PaperTable", sources: dict[str, str], out: Path, results: Path
         notes.note(f"leaving out the {name} cells; to run them, add --data {name}=PATH")
     configs = [config for config in table.configs if config.data in sources]
     planned = Sweep(configs, partial(load_named, sources), out, results, notes)
-    print_entries(planned)
-    print_line(summary(planned))
+    sweep.print_plan(planned)
     print_line("")
     return planned
 

@@ -1,5 +1,6 @@
 """`cafeboost sweep`."""
 
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ from typer import Option
 from cafeboost.cli.options import Assignments, Device, Log, Predictions, argument, option, settings_of
 from cafeboost.cli.text import print_line, print_table
 from cafeboost.core.errors import CafeboostError
+from cafeboost.core.words import plural
 
 if TYPE_CHECKING:
     from cafeboost.core.progress import Progress
@@ -57,12 +59,11 @@ def sweep(
     }
     configs = read_grid(file, settings_of(flags, assignments), method_files or ())
     planned = Sweep(configs, load_dataset, out, results, Lines())
-    print_entries(planned)
-    print_line(summary(planned))
+    print_plan(planned)
     if not dry_run:
         if carry_out(planned, cluster):
             print_line("")
-            print_entries(planned)
+            _print_entries(planned)
         raise_failures(planned)
 
 
@@ -72,20 +73,18 @@ def cluster_of(asked: bool, address: str | None, cpus: int | None, gpus: float |
     return Cluster(address, cpus, gpus) if asked or (address, cpus, gpus) != (None, None, None) else None
 
 
-def summary(planned: "Sweep") -> str:
+def print_plan(planned: "Sweep") -> None:
     from cafeboost.cli.display import duration
-    from cafeboost.core.words import plural
 
+    _print_entries(planned)
     waiting = [entry for entry in planned.entries if not entry.result]
-    text = f"{plural(len(planned.entries), 'run')}: {len(planned.entries) - len(waiting)} done"
-    if not waiting:
-        return text
     bases = f" from {plural(planned.base_phases, 'base phase')}" * bool(planned.base_phases)
     total = duration(sum(entry.seconds for entry in waiting))
-    return f"{text}, {len(waiting)} to do{bases}, in roughly {total} if nothing is cached"
+    rest = f", {len(waiting)} to do{bases}, in roughly {total} if nothing is cached" if waiting else ""
+    print_line(f"{plural(len(planned.entries), 'run')}: {len(planned.entries) - len(waiting)} done{rest}")
 
 
-def print_entries(planned: "Sweep") -> None:
+def _print_entries(planned: "Sweep") -> None:
     from cafeboost.cli.display import duration
 
     def row(entry: "Entry") -> tuple[str, ...]:
@@ -104,12 +103,10 @@ def print_entries(planned: "Sweep") -> None:
 
 def carry_out(planned: "Sweep", cluster: "Cluster | None") -> bool:
     """Perform the sweep, and tell whether there was anything to do."""
-    import sys
-
-    from cafeboost.cli.display import Lines, duration
+    from cafeboost.cli.display import Lines, duration, showing_progress
 
     sys.stdout.flush()
-    notes, started, waiting = Lines(), time.monotonic(), [entry for entry in planned.entries if not entry.result]
+    started, waiting = time.monotonic(), [entry for entry in planned.entries if not entry.result]
     expected = 0.0  # for the runs that have been tried here
 
     def starting(place: int, entry: "Entry") -> "Progress":
@@ -122,16 +119,13 @@ def carry_out(planned: "Sweep", cluster: "Cluster | None") -> bool:
         expected += entry.seconds
         return Lines()
 
-    try:
+    with showing_progress(live=False) as notes:
         for ended, entry in enumerate(planned.perform_on(cluster, notes) if cluster else planned.perform(starting), 1):
             if cluster and entry.result:
                 notes.note(f"{ended} of {len(waiting)} ended: {entry.config.title}")
             if entry.failure:
                 notes.note(f"failed: {entry.config.title}: {entry.failure}")
             expected -= entry.seconds * entry.elsewhere
-    except KeyboardInterrupt:
-        notes.note("interrupted; the same command resumes")
-        raise
     return bool(waiting)
 
 

@@ -26,9 +26,9 @@ RECORD = "run"
 Identity = dict[str, Any]
 
 
-def resolve_protocol(recipe: Recipe, settings: Mapping[str, Any]) -> Protocol:
-    given, defaults = flatten(settings, "protocol."), presets.preset_values(recipe.preset)
-    protocol = Protocol.parse(overlay(defaults, given), "protocol.")
+def resolve_protocol(recipe: Recipe, given: Flat) -> Protocol:
+    """Lay the `protocol.*` settings among these over the preset's."""
+    protocol = Protocol.parse(overlay(presets.preset_values(recipe.preset), given), "protocol.")
     for name, reason in protocol.inactive().items():
         if f"protocol.{name}" in given:
             raise InputError(f"protocol.{name} would have no effect: {reason}")

@@ -74,9 +74,8 @@ def run(
     if "protocol.name" in given and (reading := parse_name(given["protocol.name"]).reading):
         progress.note(reading)
     given = with_name_expanded(given)
-    named_data = given.pop("data", "sample")
-    data = named_data if data is None else data
-    settled = resolve_protocol(recipe, {key.removeprefix("protocol."): value for key, value in given.items()})
+    data = given.get("data", "sample") if data is None else data
+    settled = resolve_protocol(recipe, given)
     started = _clocks()
     settled, scenario, name, rows = _load(data, settled, progress)
     recipe = recipe.for_data(os.fspath(data) if isinstance(data, str | os.PathLike) else name)
@@ -140,7 +139,9 @@ class _Run:
             scored[-1]["attention"] = attention and asdict(attention)
             state["environment"] = environment.describe(self.runtime) | {"code": code}
             state["cached"] = self._model.from_cache
-            self._count_costs()
+            scored[-1]["bytes"] = carried(self._stored.folder, self._stored.history.record)
+            if len(scored) == len(scenario.sizes):
+                state["inference"] = inference(self._model)
             started = _clocks()
             self._save(phase, answers)
             self.progress.phase_scored(phase, sum(scenario.sizes[: phase + 1]), self._log(curves, phase))
@@ -197,12 +198,6 @@ class _Run:
             with stored.changing():  # this finishes what a kill just after a commit left undone
                 pass
         return stored
-
-    def _count_costs(self) -> None:
-        folder, record = self._stored.folder, self._stored.history.record
-        self._scored[-1]["bytes"] = carried(folder, record)
-        if len(self._scored) == len(self.scenario.sizes):
-            self.state["inference"] = inference(self._model)
 
     def _log(self, curves: Curves, phase: int) -> dict[str, float]:
         """Log a phase that has been scored, and return each read-out's accuracy."""
