@@ -7,6 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -20,7 +21,7 @@ from cafeboost.encoders import comparison, onnx_cache
 from cafeboost.encoders.onnx_encoder import OnnxEncoder
 from cafeboost.encoders.taps import Tap
 from cafeboost.model import torch_wing
-from cafeboost.training import conversion_gpu
+from cafeboost.training import conversion, conversion_gpu
 
 CLASSES = {"a": 0, "b": 1, "c": 2}
 FORMAT_1 = Path(__file__).parent.parent / "fixtures" / "format-1"
@@ -35,7 +36,21 @@ class Notes(Progress):
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
+def each_trace_once():
+    """Tracing is most of a conversion, and is the same for every precision."""
+    made, real = {}, conversion._traced
+
+    def remembered(original, taps, viewpoints):
+        if (key := (original.identity, *taps, *viewpoints)) not in made:
+            made[key] = real(original, taps, viewpoints)
+        return made[key]
+
+    with patch.object(conversion, "_traced", remembered):
+        yield real
+
+
+@pytest.fixture(scope="module")
+def shop(tmp_path_factory, each_trace_once):
     home = tmp_path_factory.mktemp("shop")
     backbone, photos = save_transformer(home / "siglip", "siglip"), write_photos(home / "photos", CLASSES)
 
@@ -87,7 +102,9 @@ print(sorted({{"torch", "transformers", "timm", "onnx", "pyarrow"}} & set(sys.mo
     assert done.stdout.endswith("\n[]\n")
 
 
-def test_a_loss_or_a_failure_falls_back_with_a_note_unless_int8_was_asked_for(shop, tmp_path, monkeypatch):
+def test_a_loss_or_a_failure_falls_back_with_a_note_unless_int8_was_asked_for(
+    shop, each_trace_once, tmp_path, monkeypatch
+):
     monkeypatch.setitem(comparison._TOLERANCES, "int8", 1e-6)
     learner = shop.learned(tmp_path / "lossy", notes := Notes())
     assert "stays in float32: its features in int8 differ" in notes.text
@@ -98,6 +115,7 @@ def test_a_loss_or_a_failure_falls_back_with_a_note_unless_int8_was_asked_for(sh
         shop.learned(tmp_path / "asked", encoder="int8")
 
     monkeypatch.setattr(onnx_cache, "converted", lambda key, make, *code: make())
+    monkeypatch.setattr(conversion, "_traced", each_trace_once)
     monkeypatch.setattr("torch.onnx.export", lambda *_, **__: {}["an operator"])
     assert shop.learned(tmp_path / "odd", notes := Notes()).info()["encoder"] == "torch"
     assert "stays in torch: 'an operator'" in notes.text

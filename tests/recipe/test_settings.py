@@ -87,7 +87,7 @@ def test_every_setting_changes_the_trained_model(stack, key, value, model_with):
 @pytest.mark.parametrize("stack", [stack for stack in STACKS.values() if "+" in stack])
 @pytest.mark.thorough(every=2)
 def test_every_add_on_changes_the_predictions(stack, model_with):
-    host, stacked = (model_with(each, **{"increments.lr": 0.02}) for each in ("lucir", stack))
+    host, stacked = (model_with(each, backbone="tiny", **{"increments.lr": 0.02}) for each in ("lucir", stack))
     probe = toy_images(range(8), seed=4).pixels
     assert not scores_of(host, probe)["cnn"].allclose(scores_of(stacked, probe)["cnn"], atol=1e-4)
 

@@ -70,8 +70,7 @@ def test_the_diagnosis_agrees_with_the_models_own_scores(tmp_path, call):
 
 def test_figures_that_would_mean_nothing_are_left_out(tmp_path, call):
     data, out = save_npz(toy_dataset(), tmp_path / "toy.npz"), tmp_path / "run"
-    run(
-        tiny("rda+cafeboost", cafeboost={"control": "random-dictionary"}), {"steps": 2}, data=data, out=out, compute=CPU
-    )
+    recipe = tiny("rda+cafeboost", backbone="tiny", cafeboost={"control": "random-dictionary"})
+    run(recipe, {"steps": 2}, data=data, out=out, compute=CPU)
     found = json.loads(call("diagnose", out, "--data", data, "--json").stdout)["attention"]
     assert (found["accuracy"], found["on_own_class"], found["favourites"][0][0][0][:4]) == (None, None, "row ")

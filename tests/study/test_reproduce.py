@@ -128,7 +128,7 @@ def test_reproduce_runs_a_table_and_draws_its_figure(call, tmp_path, monkeypatch
         (["cafeboost-4", "--set", "compute.precision=half"], "compute.precision"),
         (["--set", "compute.precision=float32"], "name the table"),
         (["cafeboost-4", "--data", "absent/cifar"], "absent/cifar"),
-        (["--results", "mistyped"], "mistyped: no such file or folder"),
+        (["--results", "mistyped", "--order", "1"], "mistyped: no such file or folder"),
     ],
 )
 def test_reproduce_refuses_settings_that_it_would_not_use(call, arguments, cause):
