@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import random
 import shutil
 from pathlib import Path
@@ -300,6 +301,20 @@ def test_sorting_again_keeps_what_a_person_moved(shop, tmp_path):
     assert {each.copied_to for each in shop.predict(inbox, sort_into=out)} == {str(moved)}
     assert list(out.glob("*/*")) == [moved]
     assert invoke("predict", shop.path, inbox, "--sort-into", moved).status == 2
+
+
+def test_a_kill_while_sorting_leaves_no_half_of_a_photo(shop, tmp_path, monkeypatch):
+    def killed(source, target, **_):
+        Path(target).write_bytes(Path(source).read_bytes()[:50])
+        shutil.copytree(tmp_path / "sorted", tmp_path / "left", copy_function=os.link)
+        raise KeyboardInterrupt
+
+    inbox = write_pictures(tmp_path / "inbox", {"new": 0}, [0])
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):  # noqa: PT012
+        patches.setattr(shutil, "copyfile", killed)
+        shop.predict(inbox, sort_into=tmp_path / "sorted")
+    (answer,) = shop.predict(inbox, sort_into=tmp_path / "left")
+    assert [each.path for each in shop.predict(tmp_path / "left")] == [answer.copied_to]
 
 
 def test_a_photo_or_a_file_is_not_taken_for_a_new_class(shop, tmp_path):

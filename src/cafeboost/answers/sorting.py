@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from cafeboost.answers.prediction import Prediction
 from cafeboost.core.arrays import digest_json
@@ -78,18 +79,16 @@ def _folder_name(name: str, taken: Iterable[str]) -> str:
 
 def _copied(source: Path, folder: Path) -> Path:
     folder.mkdir(exist_ok=True)
-    for number in count(1):
-        target = folder / (source.name if number == 1 else f"{source.stem}-{number}{source.suffix}")
-        if target.is_file() and filecmp.cmp(source, target, shallow=False):
+    with TemporaryDirectory(prefix=".", dir=folder) as hidden:  # so that a kill leaves no half of a photo to be learned
+        copy = Path(shutil.copy2(source, hidden))
+        for number in count(1):
+            target = folder / (source.name if number == 1 else f"{source.stem}-{number}{source.suffix}")
+            if target.is_file() and filecmp.cmp(source, target, shallow=False):
+                break
+            try:
+                target.touch(exist_ok=False)
+            except FileExistsError:
+                continue
+            copy.replace(target)
             break
-        try:
-            target.touch(exist_ok=False)
-        except FileExistsError:
-            continue
-        try:
-            shutil.copy2(source, target)
-        except BaseException:
-            target.unlink()
-            raise
-        break
     return target
