@@ -1,4 +1,4 @@
-"""The default model against the last release, a bare onnxruntime loop and OpenVINO's int8, which the `bench` extra has.
+"""The default model against version 0.2.0, a bare onnxruntime loop and OpenVINO's int8, which the `bench` extra has.
 
 GROCERY has `train` and `test` folders of class folders. Every figure is from a new process, and within a round the
 contestants take turns. The models and copies of the photos are made once, in --work.

@@ -2,8 +2,8 @@
 
 DATA has `grocery` and `domains/NAME`, each with `train` and `test` class folders, and `grocery-catalogue`, with one
 studio picture of each grocery class. Each photo is encoded once, and all that follows is the product's own code.
-Accuracies are measured with the adjustment for task-induced bias and without it. RELEASED is any default model of the
-last release, such as the one that photos.py makes, and gives the encoder to compare with.
+Accuracies are measured with the adjustment for task-induced bias and without it. RELEASED is any default model of
+version 0.2.0, such as the one that photos.py makes, and gives the encoder to compare with.
 """
 
 import argparse

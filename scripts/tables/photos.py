@@ -45,7 +45,7 @@ def photo_sets() -> str:
 
 def photo_encoders() -> str:
     upgraded = {"upgraded": "upgraded at the end", "upgraded_half_way": "upgraded half way"}
-    return _by_set({"released": "last release", "default": "default", **upgraded})
+    return _by_set({"released": "version 0.2.0", "default": "default", **upgraded})
 
 
 def photo_thin() -> str:

@@ -54,13 +54,13 @@ def photo_speed() -> str:
         medians = (format(own[name]["median"], form) if name in own else "" for name in names)
         ratios = (own.get(f"{name} / cafeboost") for name in ("release", "bare"))
         rows.append([title, *medians, *(with_range(each) if each else "" for each in ratios)])
-    header = ["", "cafeboost", "last release", "bare loop", "last release / cafeboost", "bare loop / cafeboost"]
+    header = ["", "cafeboost", "version 0.2.0", "bare loop", "version 0.2.0 / cafeboost", "bare loop / cafeboost"]
     return markdown(header, rows)
 
 
 def encoder_speed() -> str:
     figures, rows = load("benchmarks/photos-cpu.json"), []
-    titles = {"cafeboost": "cafeboost", "release": "last release", "openvino": "OpenVINO int8"}
+    titles = {"cafeboost": "cafeboost", "release": "version 0.2.0", "openvino": "OpenVINO int8"}
     for name, title in (titles | {"openvino_merged": "OpenVINO int8, with our merges"}).items():
         seconds, shares = figures["folder_seconds"], [figures[f"{kind}_products"] for kind in ("integer", "float")]
         rate, ratio = figures["photos_in_the_folder"] / seconds[name]["median"], seconds.get(f"{name} / cafeboost")

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 for _switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY", "DISABLE_SAFETENSORS_CONVERSION"):
     os.environ.setdefault(_switch, "1")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "AddOn",
     "Backbone",

@@ -168,7 +168,7 @@ def test_a_late_grid_or_another_backbone_is_not_merged(hub, backbone, photos, tm
 
 @pytest.fixture
 def older(hub, photos, tmp_path, monkeypatch):
-    """A model as the last release made them."""
+    """A model as version 0.2.0 made them."""
     with monkeypatch.context() as earlier:
         earlier.setattr(default, "can_merge", lambda taps: False)
         return learned(tmp_path / "model", photos).path
