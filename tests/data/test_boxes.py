@@ -146,6 +146,25 @@ def test_one_file_of_an_export_can_be_the_source(export, file, photos):
     assert read(f"set/{file}")[1] == photos
 
 
+@pytest.mark.parametrize(
+    ("train", "val", "folder"),
+    [
+        ("images", "images/held", "images/held"),
+        ("images", "held/images", "held/images"),
+        ("images", "C:\\set\\held.txt", "held"),
+        ("autosplit_train.txt", "autosplit_val.txt", "images"),
+    ],
+)
+def test_what_a_data_yaml_holds_out_is_not_learned(train, val, folder):
+    write("data.yaml", f"train: {train}\nval: {val}\ntest:\nnames: [ant, no]")
+    for label, (place, path) in enumerate([(train, "images/a.png"), (val, f"{folder}/b.png")]):
+        write(path, photo([]))
+        write(Path(path).with_suffix(".txt"), f"{label} 0.5 0.5 0.2 0.2")
+        if place.endswith(".txt"):
+            write(place.rpartition("\\")[2], f"./{path}\n")
+    assert [read(split=split)[0].names for split in ("train", "test")] == [("ant",), ("no",)]
+
+
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 @pytest.mark.parametrize("tool_turns", [True, False])
 def test_boxes_land_on_the_upright_photo_whether_or_not_the_tool_turned_it(orientation, tool_turns):

@@ -98,10 +98,11 @@ def _read(top: Tree, files: list[Path], sign: Path, progress: Progress, alone: b
             things |= {each: [] for each in bare}
         progress.note(f"{top.path}: no file has boxes for {plural(len(bare), 'picture')}: {some(bare, 3)}")
 
-    listed, splits = _listed_splits(files, progress), defaultdict(list)
+    places = _places(settings)
+    listed, splits = _listed_splits(files, places, progress), defaultdict(list)
     for path, own in things.items():
         folders = Path(path).parent.relative_to(top.path)
-        split = stated.get(path) or _split_in(settings, folders) or split_word(str(folders)) or listed.get(_stem(path))
+        split = stated.get(path) or _split_in(places, folders) or split_word(str(folders)) or listed.get(_stem(path))
         splits["train" if alone else split or "train"].append(Scene(path, list(dict.fromkeys(own))))
     sentence = f"{sign if alone else top.path} has boxes in {kind}'s format, and each counts as a photo of its class"
     return Export({split: splits[split] for split in SPLITS if split in splits}, sentence)
@@ -201,23 +202,27 @@ def _has_names(file: Path) -> bool:
     return file.name in _NAME_LISTS or file.suffix in (".yaml", ".yml")
 
 
-def _split_in(settings: dict[str, Any], folders: Path) -> str | None:
-    """Return the split under which a `data.yaml` names these folders."""
-    for split in SPLITS:
-        for place in np.atleast_1d(settings.get(split, [])).tolist():
-            if f"/{str(place).strip('./')}/" in f"/{folders.as_posix()}/":
-                return split
-    return None
+def _places(settings: dict[str, Any]) -> dict[str, str]:
+    """Return the split of each folder or list that a `data.yaml` names. One that is named twice is learned."""
+    named = ((place, split) for split in reversed(SPLITS) for place in np.atleast_1d(settings.get(split, [])).tolist())
+    return {str(place).replace("\\", "/").strip("./"): split for place, split in named}
 
 
-def _listed_splits(files: list[Path], progress: Progress) -> dict[str, str]:
+def _split_in(places: dict[str, str], folders: Path) -> str | None:
+    """Go by the fullest name that fits, since `images` also fits `images/held` and `held/images`."""
+    fitting = [place for place in places if f"/{place}/" in f"/{folders.as_posix()}/"]
+    return places[max(fitting, key=lambda place: place.count("/"))] if fitting else None
+
+
+def _listed_splits(files: list[Path], places: dict[str, str], progress: Progress) -> dict[str, str]:
     """Return the split of each photo that a file like `train.txt` lists. VOC has such lists for other tasks too."""
-    lists = [each for each in files if each.suffix == ".txt" and split_named(each.stem)]
-    lists = [each for each in lists if each.parent.name == "Main"] or lists
-    splits = {}
-    for file in sorted(lists, key=lambda each: split_named(each.stem) == "train"):
+    named = {PurePosixPath(place).name: split for place, split in places.items()}
+    texts = (each for each in files if each.suffix == ".txt")
+    lists = {each: split for each in texts if (split := named.get(each.name) or split_named(each.stem))}
+    main, splits = [each for each in lists if each.parent.name == "Main"], {}
+    for file in sorted(main or lists, key=lambda each: lists[each] == "train"):
         for line in map(str.strip, table.read_text(file, None, progress).replace("\\", "/").splitlines()):
-            splits[_stem(line if kinds.is_picture_name(line) else f"{line}.jpg")] = str(split_named(file.stem))
+            splits[_stem(line if kinds.is_picture_name(line) else f"{line}.jpg")] = lists[file]
     return splits
 
 
