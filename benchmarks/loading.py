@@ -22,7 +22,7 @@ from trees import write_tree
 
 from cafeboost import Compute, Learner, Recipe
 from cafeboost.core.progress import Progress
-from cafeboost.data.sources import load_images
+from cafeboost.data.sources import read_images
 from cafeboost.training.building import build_backbone
 from cafeboost.training.engine.loading import Loader
 from cafeboost.training.engine.runtime import Runtime
@@ -80,7 +80,7 @@ def main() -> None:
     recipe = Recipe("lucir", preset="paper-imagenet-sub", epochs=options.epochs, memory_per_class=2, readouts=["cnn"])
     with tempfile.TemporaryDirectory() as folder:
         data = options.data or write_tree(Path(folder) / "data", 100, {"train": options.per_class}, (500, 375))
-        images, figures = load_images(data, "train", False, Progress()), dict[str, Any]()
+        images, figures = read_images(data, "train", False, Progress())[0], dict[str, Any]()
         learner = Learner.create(Path(folder) / "model", recipe, compute=Compute(device=options.device, cache=False))
         runtime, first = Runtime(Compute(device=options.device)), images.labels < len(images.names) // 2
         timed = TimedLoader(runtime.loader)

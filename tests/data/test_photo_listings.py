@@ -150,7 +150,7 @@ def test_a_folder_that_is_refused(root, heard, files, phrase):
 )
 def test_classes_from_names_alone(files, wanted):
     if isinstance(wanted, dict):
-        assert folders.classes_of(files.split())[0] == wanted
+        assert folders.classes_of(files.split()) == wanted
     else:
         with pytest.raises(InputError, match=wanted):
             folders.classes_of(files.split())

@@ -1,14 +1,12 @@
 """Resizes and crops a picture of any size to a network's input."""
 
-from typing import TYPE_CHECKING, Annotated, Literal, Self
+from typing import Annotated, Literal, Self
 
 import numpy as np
+from PIL import Image
 from pydantic import Field
 
 from cafeboost.core.settings import Settings
-
-if TYPE_CHECKING:
-    from PIL import Image
 
 Interpolation = Literal["nearest", "bilinear", "bicubic", "lanczos", "box", "hamming"]
 _Side = Annotated[int, Field(gt=0, le=8192)]
@@ -49,9 +47,7 @@ class Framing(Settings):
         """A JPEG that is decoded no smaller than this gives nearly the pixels of a full decode."""
         return 2 * max(self.resize)
 
-    def apply(self, picture: "Image.Image") -> np.ndarray:
-        from PIL import Image
-
+    def apply(self, picture: Image.Image) -> np.ndarray:
         mode = "L" if self.channels == 1 else "RGB"
         height, width = self._resized(picture.height, picture.width)
         top, left = self._margin(height - self.size[0]), self._margin(width - self.size[1])

@@ -4,15 +4,14 @@ import io
 import math
 import random
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from PIL import Image
 
 from cafeboost.data import regions
 from cafeboost.data.framing import Framing
-
-if TYPE_CHECKING:
-    from PIL import Image
+from cafeboost.data.photos.decode import open_picture, opened
 
 SMALLEST_AREA, WIDEST_ASPECT = 0.08, 4 / 3
 _CROP_ATTEMPTS = 10
@@ -39,8 +38,6 @@ class Encoded(NamedTuple):
         return file
 
     def read(self) -> bytes:
-        from cafeboost.data.photos.decode import opened
-
         if self.content is not None:
             return self.content
         path, start, length = self.span or (self.name, 0, -1)
@@ -52,11 +49,7 @@ class Encoded(NamedTuple):
 Handle = Encoded | np.ndarray
 
 
-def as_picture(handle: Handle, at_least: int | None = None, bits: int | None = None) -> "Image.Image":
-    from PIL import Image
-
-    from cafeboost.data.photos.decode import open_picture
-
+def as_picture(handle: Handle, at_least: int | None = None, bits: int | None = None) -> Image.Image:
     if isinstance(handle, np.ndarray):
         return Image.fromarray(handle[..., 0] if handle.ndim == 3 and handle.shape[2] == 1 else handle)
     if handle.box == regions.WHOLE:
@@ -80,8 +73,6 @@ class FramedPicture(NamedTuple):
             if isinstance(handle, np.ndarray) and handle.shape == framing.shape:
                 return handle
             return framing.apply(as_picture(handle, framing.decode_side, framing.grey_bits))
-        from PIL import Image
-
         picture = as_picture(handle, _DECODED_PER_CROPPED * crop, framing.grey_bits)
         part = picture.crop(random_box(*picture.size, random.Random(repr(tuple(chance)))))
         resized = part.resize((crop, crop), Image.Resampling.BILINEAR)

@@ -14,9 +14,11 @@ from cafeboost.core.progress import Progress
 from cafeboost.data import regions
 from cafeboost.data.framing import Framing
 from cafeboost.data.handles import Encoded, FramedPicture, Handle, as_picture
-from cafeboost.data.origins import Arrays, Copies, Joined, Origin
+from cafeboost.data.origins import Copies, Handles, Joined, Origin
+from cafeboost.data.photos.decode import UnreadableError, open_picture
+from cafeboost.data.photos.depth import BITS_VARIABLE, stated_bits
 
-_DECODED_AHEAD, _LOADED_AT_ONCE = 16, 64
+_DECODED_AHEAD, _HEADERS_AHEAD = 16, 64
 # Decoded images of more bytes than this are not held in memory unless the user says so.
 MOST_IN_MEMORY = 2_000_000_000
 
@@ -82,10 +84,7 @@ def batches(pixels: Pixels, size: int) -> Iterator[np.ndarray]:
 def loaded(pixels: Pixels) -> np.ndarray:
     if not isinstance(pixels, LazyImages):
         return as_array(pixels)
-    whole = np.empty(pixels.shape, np.uint8)
-    for number, batch in enumerate(batches(pixels, _LOADED_AT_ONCE)):
-        whole[number * _LOADED_AT_ONCE :][: len(batch)] = batch
-    return whole
+    return np.fromiter(decoded(pixels.pictures()), np.dtype((np.uint8, pixels.shape[1:])), len(pixels))
 
 
 def joined(parts: Sequence[Pixels]) -> Pixels:
@@ -148,7 +147,6 @@ def boxes(pixels: Pixels) -> np.ndarray:
 
 def grey_bits(pixels: Pixels) -> int | None:
     """Return the depth that fits all the 16-bit grey files among these images, or None if there is no such file."""
-    from cafeboost.data.photos.decode import UnreadableError, open_picture
 
     def bits_of(handle: Encoded) -> int:
         with suppress(UnreadableError):  # it is reported when it is learned
@@ -159,13 +157,11 @@ def grey_bits(pixels: Pixels) -> int | None:
     # Not JPEG, which has 8 bits, nor the packs of a streamed Parquet set, which would have to be read whole.
     files = (each for each in handles if isinstance(each, Encoded) and not (each.span and each.span[2] >= 0))
     files = (each for each in files if not each.name.lower().endswith((".jpg", ".jpeg")))
-    return max(in_order(bits_of, files, _LOADED_AT_ONCE), default=0) or None
+    return max(in_order(bits_of, files, _HEADERS_AHEAD), default=0) or None
 
 
 def with_depth(framing: Framing, pixels: Pixels, progress: Progress) -> Framing:
     """Fix the depth of grey pictures by a model's first images, so that a dark one stays darker than the rest."""
-    from cafeboost.data.photos.depth import BITS_VARIABLE, stated_bits
-
     if not (bits := stated_bits()) and (bits := grey_bits(pixels)) == 12:
         progress.note(
             "no 16-bit grey picture has a value above 4095, so this model takes them all for 12-bit data; "
@@ -180,4 +176,4 @@ def contents(pixels: Pixels) -> np.ndarray:
 
 
 def as_lazy(pixels: Pixels) -> LazyImages:
-    return pixels if isinstance(pixels, LazyImages) else LazyImages(Arrays(pixels), np.arange(len(pixels)))
+    return pixels if isinstance(pixels, LazyImages) else LazyImages(Handles(pixels), np.arange(len(pixels)))

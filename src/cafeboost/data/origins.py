@@ -3,12 +3,12 @@
 import hashlib
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from cafeboost.core.arrays import as_array
+from cafeboost.core.arrays import AnyArray, as_array
 from cafeboost.data import regions
 from cafeboost.data.handles import Encoded, Handle
 
@@ -51,20 +51,17 @@ class Files(Origin):
 
 
 @dataclass(frozen=True, eq=False)
-class Packs(Origin):
-    """Each of these files holds the encoded pictures of one shard, end to end."""
+class Indexed(Origin):
+    """Asks a function for each picture."""
 
-    paths: Sequence[str]
-    shards: Sequence[str]
-    rows: np.ndarray  # for each picture: its pack, its row in the shard, its start, its length and its fingerprint
-    upright: bool = True
+    picture: Callable[[int], Handle]
+    digests: np.ndarray  # int64
 
     def handle(self, index: int) -> Handle:
-        pack, row, start, length, _ = self.rows[index].tolist()
-        return Encoded(f"{self.shards[pack]}, row {row}", span=(self.paths[pack], start, length), upright=self.upright)
+        return self.picture(index)
 
     def fingerprints(self, indices: np.ndarray) -> np.ndarray:
-        return self.rows[indices, -1]
+        return self.digests[indices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,21 +78,13 @@ class Copies(Origin):
 
 
 @dataclass(frozen=True, eq=False)
-class Arrays(Origin):
-    pixels: np.ndarray
-
-    def handle(self, index: int) -> np.ndarray:
-        return as_array(self.pixels[index])
-
-
-@dataclass(frozen=True, eq=False)
 class Handles(Origin):
-    """Holds pictures of any kind and size that a caller passed one by one."""
+    """Holds the pictures that a caller passed: a stack of them, or a list of any kinds and sizes."""
 
-    handles: Sequence[Handle]
+    handles: Sequence[Handle] | AnyArray
 
     def handle(self, index: int) -> Handle:
-        return self.handles[index]
+        return picture if isinstance(picture := self.handles[index], Encoded) else as_array(picture)
 
 
 @dataclass(frozen=True, eq=False)

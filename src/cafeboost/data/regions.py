@@ -1,12 +1,9 @@
 """A region is the part of a photo inside a box: left, top, right and bottom, as shares of the upright photo."""
 
 import hashlib
-from typing import TYPE_CHECKING
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from PIL import Image
+from PIL import Image
 
 Box = tuple[float, float, float, float]
 WHOLE: Box = (0.0, 0.0, 1.0, 1.0)
@@ -43,7 +40,7 @@ def in_shares(box: Box | np.ndarray, size: tuple[int, int]) -> Box | None:
     return (left, top, right, bottom) if left < right and top < bottom else None
 
 
-def cropped(picture: "Image.Image", box: Box | np.ndarray) -> "Image.Image":
+def cropped(picture: Image.Image, box: Box | np.ndarray) -> Image.Image:
     return picture.crop(in_pixels(box, picture.size))
 
 

@@ -12,16 +12,7 @@ from cafeboost.core.words import plural, some
 from cafeboost.data.boxes import scenes
 from cafeboost.data.names import class_name, nfc
 from cafeboost.data.photos import kinds, label_files, misreadings, table, tree
-from cafeboost.data.photos.listing import (
-    SPLITS,
-    Listed,
-    Listing,
-    Photo,
-    Reading,
-    is_container,
-    split_named,
-    split_word,
-)
+from cafeboost.data.photos.listing import SPLITS, Listed, Listing, Photo, Reading, is_container, split_named, split_word
 from cafeboost.data.photos.tree import Tree
 
 _UNLABELLED = re.compile(r"no_label|_?unlabell?ed", re.I)  # as CVAT, FiftyOne and Roboflow call it
@@ -51,26 +42,26 @@ def read(top: Tree, progress: Progress, reading: Reading) -> Listed:
     return _read_folders(wrappers, progress, reading)
 
 
-def classes_of(paths: Iterable[str]) -> tuple[dict[str, list[str]], str]:
-    """Return each class's training pictures among these relative paths, and a sentence on how they were understood.
+def classes_of(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Return each class's training pictures among these relative paths.
 
     No file is opened. Pictures whose folders name no class are listed under the name "".
     """
     top = tree.of_paths(paths)
     root = (wrappers := _wrappers(top))[-1]
     if not (pictures := top.all_pictures()):
-        return {}, "there are no pictures"
+        return {}
     if all(misreadings.is_store(each) and not each.filled for each in root.filled) and not root.filled[1:]:
         if tables := [file for folder in top.walk() for file in folder.texts if file.endswith(_TABLES)]:
             raise InputError(f"the labels seem to be in {tables[0]}; give this folder to `cafeboost learn`")
-        return {"": pictures}, "the pictures are in no class folder"
-    splits, sentence = _read_folders(wrappers, Progress(), Reading())
+        return {"": pictures}
+    splits = _read_folders(wrappers, Progress(), Reading()).splits
     if "train" not in splits:
         raise InputError(f"there are only {' and '.join(splits)} photos, and none to train on")
     classes: dict[str, list[str]] = {}
     for photo in (photo for photo in splits["train"] if not photo.placeholder):
         classes.setdefault(photo.name, []).append(photo.path)
-    return classes, sentence
+    return classes
 
 
 def find_pictures(paths: Iterable[str | os.PathLike[str]], progress: Progress) -> list[str]:
@@ -160,14 +151,11 @@ def _splits(root: Tree) -> dict[str, Tree]:
 
 def _read_classes(parent: Tree, depth: int | None, progress: Progress) -> list[Photo]:
     classes, loose = [parent], []
-    for _ in range(min(depth or 1, 100)):
+    for _ in range(min(abs(depth or 1), 100)):
         loose += [picture for folder in classes for picture in folder.pictures]
         classes = [inner for folder in classes for inner in folder.folders]
     if depth == -1:
-        loose, classes = (
-            parent.pictures,
-            [Tree(k.path, k.pictures) for k in parent.walk() if k.pictures and k != parent],
-        )
+        classes = [Tree(each.path, each.pictures) for folder in classes for each in folder.walk() if each.pictures]
     if unlabelled := [each for each in classes if _UNLABELLED.fullmatch(each.name)]:
         progress.note(f"left out {some([str(k.path) for k in unlabelled])}; --label NAME learns a folder as one class")
     classes = [each for each in classes if not _UNLABELLED.fullmatch(each.name)]

@@ -44,13 +44,11 @@ _SIGNATURES = {
     "PPM": rb"P[1-6f]\s+[#\d]",
 }
 FORMATS = tuple(_SIGNATURES)
-_ANY_SIGNATURE = re.compile(b"|".join(b"(?P<%b>%b)" % (name.encode(), _SIGNATURES[name]) for name in FORMATS), re.S)
 
 
 def picture_format(head: bytes) -> str | None:
     """Return Pillow's name for the format of a file that starts with `head`."""
-    match = _ANY_SIGNATURE.match(head)
-    return match.lastgroup if match else None
+    return next((name for name, signature in _SIGNATURES.items() if re.match(signature, head, re.S)), None)
 
 
 def extension(name: str) -> str:

@@ -35,10 +35,6 @@ def load_dataset(source: str | os.PathLike[str], progress: Progress | None = Non
     return photos.to_dataset(name, path, contents, strict, progress)
 
 
-def load_images(source: str | os.PathLike[str], split: str, strict: bool, progress: Progress) -> Images:
-    return read_images(source, split, strict, progress)[0]
-
-
 def read_images(
     source: str | os.PathLike[str],
     split: str,

@@ -1,7 +1,6 @@
 """Data sets that a Python program holds: torch's, Hugging Face's, or `Images`."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from cafeboost.data import lazy
 from cafeboost.data.given import as_pixels
 from cafeboost.data.handles import as_picture
 from cafeboost.data.images import Dataset, Images
-from cafeboost.data.origins import Origin, fingerprint
+from cafeboost.data.origins import Indexed, fingerprint
 from cafeboost.data.sources.contents import Contents, Split, choose_test_split, to_dataset
 from cafeboost.data.sources.parquet import LABEL_COLUMNS, corrected
 
@@ -38,23 +37,9 @@ def dataset_of(data: Any, progress: Progress) -> Dataset:
         progress.note(f"{name}: not using its {' or '.join(map(repr, unused))} split")
     train, names = _split(splits["train"], f"the training split of {name}", progress)
     test = _split(splits[tested], f"the test split of {name}", progress)[0] if tested else None
-    if test and len({_shape(train), _shape(test)}) > 1:  # they will be resized, as photos are
+    if test and _shape(train) != _shape(test):  # they will be resized, as photos are
         train, test = (each._replace(pixels=lazy.as_lazy(each.pixels)) for each in (train, test))
     return to_dataset(name, Path(name), Contents(train, test, names), progress)
-
-
-@dataclass(frozen=True, eq=False)
-class _Indexed(Origin):
-    """An origin of pictures that asks the program's own data set for each."""
-
-    picture: Callable[[int], np.ndarray]
-    digests: np.ndarray
-
-    def handle(self, index: int) -> np.ndarray:
-        return self.picture(index)
-
-    def fingerprints(self, indices: np.ndarray) -> np.ndarray:
-        return self.digests[indices]
 
 
 def _split(source: Any, subject: str, progress: Progress) -> tuple[Split, list[str] | None]:
@@ -85,7 +70,7 @@ def _split(source: Any, subject: str, progress: Progress) -> tuple[Split, list[s
         labels.append(label)
         digests.append(fingerprint(image))
         progress.counted("reading images", index + 1, count)
-    every = lazy.LazyImages(_Indexed(lambda index: item(index)[0], np.array(digests, np.int64)), np.arange(count))
+    every = lazy.LazyImages(Indexed(lambda index: item(index)[0], np.array(digests, np.int64)), np.arange(count))
     rows = np.flatnonzero([label not in (None, -1) for label in labels])
     if len(rows) < count:
         progress.note(f"{subject}: left out {count - len(rows)} unlabelled of its images")

@@ -16,8 +16,9 @@ from cafeboost.core.arrays import digest_json
 from cafeboost.core.errors import CafeboostError
 from cafeboost.core.files import cache_root, replacing, write_atomically
 from cafeboost.core.progress import Progress
+from cafeboost.data.handles import Encoded
 from cafeboost.data.lazy import LazyImages
-from cafeboost.data.origins import Packs, fingerprint
+from cafeboost.data.origins import Indexed, fingerprint
 
 _INDEX, _PACK = "index.bin", "pictures.bin"
 Rows = Iterable[tuple[int, bytes]]
@@ -40,10 +41,16 @@ def unpacked(shards: Sequence[tuple[Path, Rows]], progress: Progress, upright: b
                 progress.counted("copying shards", number + 1, len(shards))
         except OSError as error:  # the shards' own errors are `InputError`s by now
             raise CafeboostError(f"cannot copy the shards to {home}: {error.strerror}") from error
-        paths = [str(entry / _PACK) for entry in entries]
-        packs = Packs(paths, [str(path) for path, _ in shards], np.concatenate(indexes), upright)
-        weakref.finalize(packs, claim.pop_all().close)  # the copies are read for as long as the pictures live
-    return LazyImages(packs, np.arange(len(packs.rows)))
+        names, packs = [str(path) for path, _ in shards], [str(entry / _PACK) for entry in entries]
+        places = np.concatenate(indexes)
+
+        def picture(number: int) -> Encoded:
+            shard, row, start, length, _fingerprint = places[number].tolist()
+            return Encoded(f"{names[shard]}, row {row}", span=(packs[shard], start, length), upright=upright)
+
+        origin = Indexed(picture, places[:, -1])
+        weakref.finalize(origin, claim.pop_all().close)  # the copies are read for as long as the pictures live
+    return LazyImages(origin, np.arange(len(places)))
 
 
 def _entry(shard: Path) -> Path:

@@ -53,7 +53,7 @@ def restore(service: Served, body: schemas.Restore) -> Json:
 def layout(body: schemas.Layout) -> Json:
     """Sort the names of files into classes, as `learn` would read a folder with them. No file is opened."""
     paths = (f"{folder}/{name}".lstrip("/") for folder, names in body.folders.items() for name in names)
-    return Json({"classes": classes_of(paths)[0]})
+    return Json({"classes": classes_of(paths)})
 
 
 @router.get("/audit", response_model=reply_schemas.Audit)
