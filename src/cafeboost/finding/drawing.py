@@ -1,5 +1,6 @@
 """Draws an answer on its photo, and saves the drawings in a folder."""
 
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -40,10 +41,7 @@ def saved(drawing: Image.Image, folder: Path, photo: str | None) -> Path:
     stem = Path(photo or "image").stem[:_LONGEST_STEM]
     for number in count(1):
         path = folder / f"{stem}{f'-{number}' * (number > 1)}{_ENDING}"
-        try:
-            with path.open("xb") as file:
-                drawing.save(file, "JPEG", quality=90)
-        except FileExistsError:
-            continue
-        break
+        with suppress(FileExistsError), path.open("xb") as file:
+            drawing.save(file, "JPEG", quality=90)
+            break
     return path

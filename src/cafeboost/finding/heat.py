@@ -17,7 +17,8 @@ def heat_of(predictor: Predictor, picture: Image.Image, whole: np.ndarray) -> np
     Parts can stand in for each other, and then none counts for much alone. So the hottest cells are covered one after
     another, and each time the next few are tried again.
     """
-    (scores,), picture = predictor.scores_of(whole), reduced(picture, predictor.framing.decode_side)
+    (scores,) = predictor.scores_of(whole)
+    picture = picture.reduce(max(1, min(picture.size) // predictor.framing.decode_side))  # it is copied for each cell
     cells = np.arange(CELLS**2).reshape(CELLS, CELLS)
 
     def falls(hidden: list[int], tried: list[int]) -> np.ndarray:
@@ -39,8 +40,3 @@ def covered(picture: Image.Image, cells: np.ndarray) -> Image.Image:
     for row, column in np.argwhere(cells):
         copy.paste(_GREY, regions.in_pixels(np.array([column, row, column + 1, row + 1]) / len(cells), copy.size))
     return copy
-
-
-def reduced(picture: Image.Image, side: int) -> Image.Image:
-    """Return the picture at the smallest whole fraction that leaves both sides this long."""
-    return picture.reduce(max(1, min(picture.size) // side))

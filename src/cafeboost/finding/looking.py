@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from PIL import Image
@@ -14,6 +13,7 @@ from cafeboost.core.errors import InputError
 from cafeboost.core.progress import Progress
 from cafeboost.core.words import plural, some
 from cafeboost.data import lazy, regions
+from cafeboost.data.boxes.scenes import Scene
 from cafeboost.data.handles import Encoded, FramedPicture, Handle, as_picture
 from cafeboost.data.origins import fingerprint
 from cafeboost.data.photos.decode import UnreadableError, upright_size
@@ -22,9 +22,6 @@ from cafeboost.finding.evaluation import FindingEvaluation, Truth, evaluation_of
 from cafeboost.finding.finder import CROPS, Finder
 from cafeboost.finding.heat import heat_of
 from cafeboost.model.model import Model
-
-if TYPE_CHECKING:
-    from cafeboost.data.boxes.scenes import Scene
 
 _DECODE_SIDE = 1024  # so that the crop of a small thing still has the pixels that an encoder takes
 
@@ -68,7 +65,7 @@ class Looker:
 
 
 def evaluate_finding(
-    model: Model, predictor: Predictor, scenes: Sequence["Scene"], crops: int | None, strict: bool, progress: Progress
+    model: Model, predictor: Predictor, scenes: Sequence[Scene], crops: int | None, strict: bool, progress: Progress
 ) -> FindingEvaluation:
     names = {name: model.present_name(name) for scene in scenes for name, _ in scene.things}
     if set(names.values()).isdisjoint(model.names):
@@ -95,8 +92,7 @@ def evaluate_finding(
 
 def _original_size(handle: Handle, picture: Image.Image) -> tuple[int, int]:
     """Return the size that a picture had before it was decoded at a smaller scale."""
-    is_whole_file = isinstance(handle, Encoded) and handle.upright and handle.box == regions.WHOLE
-    if not is_whole_file or min(picture.size) < _DECODE_SIDE:
-        return picture.size
-    assert isinstance(handle, Encoded)
-    return upright_size(handle.source())[0]
+    may_be_reduced = min(picture.size) >= _DECODE_SIDE
+    if may_be_reduced and isinstance(handle, Encoded) and handle.upright and handle.box == regions.WHOLE:
+        return upright_size(handle.source())[0]
+    return picture.size

@@ -40,10 +40,8 @@ class Audits:
     def _holding(self, now: Snapshot, limit: int, dismissed: bool) -> dict[str, Any]:
         """Keys name a class by its label, which a rename does not change."""
         last, marks = self._last, self._uploads.dismissed.read()
-        current, labels = (
-            last["version"] == now.version,
-            dict(zip(now.model.names, now.model.known.tolist(), strict=True)),
-        )
+        current = last["version"] == now.version
+        labels = dict(zip(now.model.names, now.model.known.tolist(), strict=True))
 
         def keyed(finding: dict[str, Any], *subject: Any) -> dict[str, Any]:
             return finding | {"key": digest_json(subject)[:16]}

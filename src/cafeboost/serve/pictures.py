@@ -1,6 +1,5 @@
 """Pictures on their way in, from a request, and on their way out, from a file."""
 
-import base64
 import hashlib
 import io
 import re
@@ -18,6 +17,8 @@ from cafeboost.data.photos import kinds
 from cafeboost.data.photos.decode import UnreadableError, megapixels_to_decode, open_picture
 
 _EXTENSIONS = {"JPEG": "jpg", "JPEG2000": "jp2", "HEIF": "heic"}
+# The ways in which other services take a picture.
+_TEXT = re.compile(rb'(?P<JSON>\s*[{\["])|(?P<base64>data:|[A-Za-z0-9+/]{64})')
 _BINARY = {"type": "string", "format": "binary"}
 _PARTS = {"type": "object", "properties": {"file": {"type": "array", "items": _BINARY}}}
 # For OpenAPI, since the routes read these bodies themselves.
@@ -37,8 +38,9 @@ class Picture(NamedTuple):
 async def pictures_of(request: Request) -> list[Picture]:
     """Read one picture from the body, or several from its `file` parts."""
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        if text := _kind_of_text(body := await request.body()):
-            raise HTTPException(400, f"the body is {text}; send a picture's own bytes, as the body or as `file` parts")
+        if text := _TEXT.match(body := await request.body()):
+            remedy = "send a picture's own bytes, as the body or as `file` parts"
+            raise HTTPException(400, f"the body is {text.lastgroup}; {remedy}")
         return [Picture(None, body)]
     try:
         async with request.form(max_files=limits.UPLOAD_PICTURES.most) as form:
@@ -50,16 +52,6 @@ async def pictures_of(request: Request) -> list[Picture]:
         if error.detail.startswith("Too many files"):
             raise HTTPException(413, str(limits.UPLOAD_PICTURES.error("the request"))) from None
         raise
-
-
-def _kind_of_text(body: bytes) -> str | None:
-    """Recognise the ways in which other services take a picture."""
-    if re.match(rb'\s*[{\["]', body):
-        return "JSON"
-    letters = re.match(rb"[A-Za-z0-9+/]{64}", body)
-    if body.startswith(b"data:") or (letters and kinds.picture_format(base64.b64decode(letters[0]))):
-        return "base64"
-    return None
 
 
 def fault_of(content: bytes, decode: bool = False) -> HTTPException | None:
@@ -97,14 +89,9 @@ def content_of(path: Path, photo: str) -> bytes | None:
     return content if content and id_of(content) == photo else None
 
 
-def thumbnail(content: bytes, side: int, box: regions.Box = regions.WHOLE) -> bytes | None:
+def thumbnail(content: bytes, side: int, box: regions.Box) -> bytes:
     """Return a new JPEG, which has nothing of the file but its pixels."""
-    try:
-        picture = None if fault_of(content) else as_picture(Encoded("the picture", content=content, box=box), side)
-    except UnreadableError:
-        return None
-    if picture is None:
-        return None
+    picture = as_picture(Encoded("the picture", content=content, box=box), side)
     picture.thumbnail((side, side), Image.Resampling.BILINEAR)
     picture.save(file := io.BytesIO(), "JPEG", quality=85)
     return file.getvalue()

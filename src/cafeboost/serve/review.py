@@ -64,10 +64,7 @@ class Review:
     def groups(self, snapshot: Snapshot) -> dict[str, Any]:
         """List possible new classes, then the known ones with the least sure first, and then the rest."""
         summary, (version, answers, alike) = self.summary(snapshot), self._sorted
-        waiting, reasons = (
-            dict.fromkeys(self._inbox.waiting(snapshot.learned)[: limits.INBOX.most]),
-            dict(self._unreadable),
-        )
+        waiting, reasons = self._inbox.waiting(snapshot.learned)[: limits.INBOX.most], dict(self._unreadable)
         names, new = set(snapshot.model.names), {photo: number for number, each in enumerate(alike) for photo in each}
         groups: dict[tuple[int, str, Any], list[dict[str, Any]]] = defaultdict(list)
         for photo in (each for each in waiting if each not in reasons):

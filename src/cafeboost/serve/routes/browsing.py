@@ -3,6 +3,7 @@
 import io
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -14,9 +15,9 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse
 
-from cafeboost.data.photos.decode import picture_size
+from cafeboost.data.photos.decode import UnreadableError, picture_size
 from cafeboost.data.regions import Box
-from cafeboost.serve.pictures import content_of, thumbnail
+from cafeboost.serve.pictures import content_of, fault_of, thumbnail
 from cafeboost.serve.replies import SOON, Json
 from cafeboost.serve.routes import reply_schemas, schemas
 from cafeboost.serve.service import Served, Service
@@ -48,11 +49,11 @@ def photos(service: Served, query: Annotated[schemas.Listing, Query()]) -> Json:
 def picture(service: Served, photo: Photo, query: Annotated[schemas.Sizing, Query()]) -> Response:
     """A photo of the ledger or of the inbox, as a JPEG."""
     service.last_shown = time.monotonic()
-    with _decoding:
+    with _decoding, suppress(UnreadableError):
         _, content, box = _original(service, photo)
-        if not (small := thumbnail(content, query.size, box)):
-            raise HTTPException(404, "the original of this photo cannot be read")
-    return Response(small, media_type="image/jpeg")
+        if not fault_of(content):
+            return Response(thumbnail(content, query.size, box), media_type="image/jpeg")
+    raise HTTPException(404, "the original of this photo cannot be read")
 
 
 @router.get("/photos/{photo}/file", response_model=reply_schemas.File)

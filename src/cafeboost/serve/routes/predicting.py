@@ -72,14 +72,9 @@ def _answers(service: Service, pictures: list[Picture], asking: schemas.Asking) 
     def answered(now: Snapshot) -> tuple[Snapshot, list[Prediction]]:
         if not now.version:
             raise HTTPException(400, "the model has learned nothing yet")
-        how: dict[str, Any] = {
-            "top": asking.top,
-            "unknown": asking.unknown_rate or asking.unknown,
-            "similar": asking.similar,
-            "find": asking.find,
-            "explain": asking.explain,
-        }
-        return now, list(now.learner.predict_each(usable, asking.readout, progress=Progress(), **how))
+        how = asking.model_dump(include={"readout", "top", "similar", "find", "explain"})
+        unknown = asking.unknown_rate or asking.unknown
+        return now, list(now.learner.predict_each(usable, unknown=unknown, progress=Progress(), **how))
 
     now, found = service.snapshots.reading(answered)
     service.metrics.predicted(found)
