@@ -11,12 +11,18 @@ DROP = """(files) => {
   for (const bytes of files) dataTransfer.items.add(new File([new Uint8Array(bytes)], "a.png"));
   document.body.dispatchEvent(new DragEvent("drop", { dataTransfer, bubbles: true, cancelable: true }));
 }"""
+# Shortens the 0.6 seconds for which a control that has just come under the pointer takes no click.
+HURRY = """{
+  const wait = setTimeout;
+  window.setTimeout = (action, ms) => wait(action, ms === 600 && !window.unhurried ? 20 : ms);
+}"""
 expect.set_options(timeout=30_000)
 
 
 class Person:
     def __init__(self, page):
         self.page, self.faults, self.proxy = page, [], None
+        page.add_init_script(HURRY)
         page.on("pageerror", lambda error: self.faults.append(error.message))
         page.on("dialog", lambda dialog: (self.faults.append(f"a dialog: {dialog.type}"), dialog.accept()))
         page.on("console", lambda line: "Content Security" in line.text and self.faults.append(line.text))
@@ -37,6 +43,12 @@ class Person:
 
     def press(self, name, within="body", role="button"):
         self.control(name, within, role).click()
+
+    def double_click(self, name):
+        """The page keeps its real pace meanwhile, since its guard must outlast the second click."""
+        self.page.evaluate("window.unhurried = true")
+        self.control(name).dblclick()
+        self.page.evaluate("window.unhurried = false")
 
     def choose(self, name, files, within="body"):
         with self.page.expect_file_chooser() as chooser:
@@ -62,15 +74,15 @@ class Person:
         for each in ids:
             self.page.locator(f".pick[data-id='{each}']").click()
 
-    def loses_replies(self, pattern):
-        """From now on the server gets these requests, but its replies are lost."""
+    def loses_a_reply(self, pattern):
+        """The server gets the next such request, but its reply is lost."""
 
         def lose(route):
             sent = route.request
             httpx.request(sent.method, sent.url, content=sent.post_data_buffer, headers=sent.headers, trust_env=False)
             route.abort()
 
-        self.page.route(pattern, lose)
+        self.page.route(pattern, lose, times=1)
 
 
 def files(pattern, numbers, padding=0):

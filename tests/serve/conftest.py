@@ -15,6 +15,14 @@ from cafeboost.serve.options import Options
 from cafeboost.serve.routes import reply_schemas
 from cafeboost.serve.server import Server
 
+# The address bar's pop-ups and a spare renderer cost more in each new window than most tests do. This list replaces
+# Playwright's own, so it also names what that keeps from calling other hosts or from delaying input.
+UNUSED_FEATURES = (
+    "WebUIOmniboxPopup,WebUIOmniboxAimPopup,SpareRendererForSitePerProcess,"
+    "AimEnabled,HttpsUpgrades,LensOverlay,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,PaintHolding,"
+    "PreconnectToSearch"
+)
+
 
 def check_shape(reply):
     """A reply has the keys and the types that OpenAPI promises, and no others."""
@@ -40,9 +48,13 @@ class Client(httpx.Client):
         super().__init__(base_url=self.url, trust_env=False, verify=False, timeout=30)
         self.event_hooks["response"].append(check_shape)
 
-    def stop(self):
+    def begin_to_stop(self):
         self.close()
         self.server.should_exit = True
+        self.server.service.stop()
+
+    def stop(self):
+        self.begin_to_stop()
         self.thread.join()
 
     def change(self, route, **body):
@@ -58,8 +70,16 @@ class Client(httpx.Client):
         return sorted(path.name[:16] for path in self.uploads.glob("[!.]*"))
 
 
+@pytest.fixture(scope="module")
+def stopping():
+    """Uvicorn idles for a fifth of a second as it stops, which the next test need not wait for."""
+    yield (threads := [])
+    for each in threads:
+        each.join()
+
+
 @pytest.fixture
-def serve(device):
+def serve(device, stopping):
     clients, of_the_device = [], {"token": "s3cret"} if device == "phone behind nginx" else {}
 
     def start(learner, **options):
@@ -68,7 +88,8 @@ def serve(device):
 
     yield start
     for each in clients:
-        each.stop()
+        each.begin_to_stop()
+        stopping.append(each.thread)
 
 
 @pytest.fixture
@@ -136,6 +157,7 @@ def chromium():
 
     program = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
     flags = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream", "--disable-gpu"]
+    flags.append(f"--disable-features={UNUSED_FEATURES}")
     if not program:
         pytest.skip("Chromium is not installed")
     with sync_playwright() as playwright, playwright.chromium.launch(executable_path=program, args=flags) as running:

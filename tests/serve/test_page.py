@@ -272,7 +272,7 @@ def test_two_people_a_slow_job_double_clicks_and_a_cut_connection(people, serve,
         each.counts(".group.class .tile", 4)
     other.page.route("**/v1/inbox?", lambda route: route.abort())  # so her screen goes stale
     with gate("cafeboost-job") as reached:
-        one.control("Accept 2").dblclick()
+        one.double_click("Accept 2")
         one.counts(".tile", 2)
         one.sees("Learning", "#activity")
         assert reached.wait(30)
@@ -293,17 +293,16 @@ def test_two_people_a_slow_job_double_clicks_and_a_cut_connection(people, serve,
         each.go("history")
         each.counts(".versions .entry", 2)
     other.page.route("**/v1/history?*", lambda route: route.abort())
-    one.loses_replies("**/v1/rollback?*")
+    one.loses_a_reply("**/v1/rollback?*")
     one.press("Undo", ".versions")
     one.sees("Undone", ".versions")
-    one.page.unroute("**/v1/rollback?*")
     one.sees("Redo")
     other.press("Undo", ".versions")
     other.sees("has changed", ".toast.failed")
     one.press("Tag")
     one.answer("monday")
     one.sees("monday", ".versions")
-    one.control("Go forward to this").dblclick()
+    one.double_click("Go forward to this")
     one.sees("Go back to this")
     assert [(each.current, *each.tags) for each in shop.history()] == [(True, "monday"), (False,)]
 
@@ -320,7 +319,7 @@ def test_an_unfinished_update_is_told_from_a_running_one_and_given_up_once(perso
         learning = pool.submit(Learner.open(shop.path).learn, [png(5, n) for n in range(40)], "x", progress=Stopping())
         person.sees("An update is running elsewhere")
     assert isinstance(learning.exception(), KeyboardInterrupt)
-    person.control("Give it up").dblclick()
+    person.double_click("Give it up")
     person.sees("Gave up the interrupted update")
     assert (shop.unfinished, shop.classes[0]) == (None, "date")
 
@@ -376,7 +375,7 @@ def test_findings_are_dismissed_one_at_a_time_and_can_be_restored(person, client
     person.visit(client, "audit")
     person.sees("2 photos mixed up")
     person.sees("nut", "section[aria-label='A look of their own']")
-    person.control("It is right").dblclick()
+    person.double_click("It is right")
     person.sees("1 dismissed")
     person.counts("section[aria-label='Confused classes']", 0)
     shop.rename("fig", "date")
