@@ -146,11 +146,17 @@ def test_one_file_of_an_export_can_be_the_source(export, file, photos):
     assert read(f"set/{file}")[1] == photos
 
 
+def test_a_data_yml_is_read_like_a_data_yaml():
+    yolo()
+    assert read(Path("set/data.yaml").rename("set/data.yml"))[1] == SCENES["train"]["a"]
+
+
 @pytest.mark.parametrize(
     ("train", "val", "folder"),
     [
         ("images", "images/held", "images/held"),
         ("images", "held/images", "held/images"),
+        ("/content/set/images", "C:\\set\\held\\images", "held/images"),
         ("images", "C:\\set\\held.txt", "held"),
         ("autosplit_train.txt", "autosplit_val.txt", "images"),
     ],

@@ -23,7 +23,7 @@ from cafeboost.data.photos.decode import UnreadableError, upright_size
 from cafeboost.data.photos.listing import SPLITS, Listed, Photo, Reading, split_named, split_word
 from cafeboost.data.photos.tree import Tree
 
-_FORMATS = {"json": "COCO", "xml": "VOC", "txt": "YOLO", "yaml": "YOLO"}
+_FORMATS = {"json": "COCO", "xml": "VOC", "txt": "YOLO", "yaml": "YOLO", "yml": "YOLO"}
 _NAME_LISTS = ("classes.txt", "obj.names", "classes.names", "_darknet.labels", "labels.txt")
 _ASPECT_TOLERANCE = 0.02
 # By EXIF's orientation: which of x and y run backwards, once the two have changed places.
@@ -210,8 +210,11 @@ def _places(settings: dict[str, Any]) -> dict[str, str]:
 
 def _split_in(places: dict[str, str], folders: Path) -> str | None:
     """Go by the fullest name that fits, since `images` also fits `images/held` and `held/images`."""
-    fitting = [place for place in places if f"/{place}/" in f"/{folders.as_posix()}/"]
-    return places[max(fitting, key=lambda place: place.count("/"))] if fitting else None
+    here = f"/{folders.as_posix()}/"
+    if fitting := [place for place in places if f"/{place}/" in here]:
+        return places[max(fitting, key=lambda place: place.count("/"))]
+    from_elsewhere = [split for place, split in places.items() if f"{place}/".endswith(here)]
+    return from_elsewhere[0] if len(from_elsewhere) == 1 else None
 
 
 def _listed_splits(files: list[Path], places: dict[str, str], progress: Progress) -> dict[str, str]:

@@ -24,6 +24,7 @@ _BOXES = {
     "txt": (rb"\A\W*(?=.* 0\.\d*[1-9])\d+( +[01](\.\d+)?\b){4}", 200),  # YOLO
     "yaml": (rb"(?ms)\A(?=.*^names:)(?=.*^(train|val):.*?images)", 5_000),  # YOLO's list of classes
 }
+_BOXES["yml"] = _BOXES["yaml"]
 _SAMPLED = 50  # files in each folder; a photo with nothing in it has no box
 
 
