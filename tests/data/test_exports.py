@@ -293,6 +293,12 @@ def learner(backbone):
     return Learner.create("model", Recipe(preset="photos", backbone=backbone, encoder="torch"))
 
 
+@pytest.mark.parametrize("name", ["labels.json", "labels.jsonl"])
+def test_a_blank_json_file_is_called_empty(name):
+    write({name: "\n"})
+    assert f"{name}: is empty" in dry_run(f"set/{name}")[1]
+
+
 def test_a_zip_is_learned_without_paths_and_a_dry_run_then_finds_nothing_new(learner):
     source = zipped(photos("shelf/{label}/{id}.png") | {"x/bee/broken.png": b""})
     assert learner.preview(source, depth=-1)["classes"] == RIGHT

@@ -13,6 +13,8 @@ from cafeboost.data.photos.table import Row
 
 def read_rows(path: Path, text: str) -> list[Row]:
     """Return a header, and then a row for each record. A photo without a label has a blank cell."""
+    if not text.strip():
+        return []
     records = _records(path, text)
     headings = list(dict.fromkeys(key for record in records.values() for key in record))
     limits.CELLS.check(len(headings) * len(records), path)
