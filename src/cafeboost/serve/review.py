@@ -71,11 +71,10 @@ class Review:
             if not (answer := answers.get(photo)) or answer.top[0][0] not in names:
                 groups[3, "unsorted", None].append({"id": photo})
                 continue
-            (name, share), key = answer.top[0], (0, "new", new[photo]) if photo in new else (2, "unknown", None)
+            name, share = answer.top[0]
+            usual = (2, "unknown", None) if answer.unknown else (1, "class", name)
             entry = {"id": photo, "suggested": name, "confidence": round(share, 4), "unsure": answer.unsure}
-            groups[key if answer.unknown or photo in new else (1, "class", name)].append(
-                entry | {"verdict": answer.verdict}
-            )
+            groups[(0, "new", new[photo]) if photo in new else usual].append(entry | {"verdict": answer.verdict})
         for photos in groups.values():
             photos.sort(key=lambda each: each.get("confidence", 0))
         order = sorted(groups, key=lambda k: (k[0], groups[k][0]["confidence"] if k[1] == "class" else -len(groups[k])))

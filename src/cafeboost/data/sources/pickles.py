@@ -9,10 +9,8 @@ from typing import Any
 import numpy as np
 
 # By the names of pickle's operations.
-_CONTAINER, _SHAREABLE = (
-    re.compile("LIST|TUPLE|DICT|^EMPTY_SET|FROZENSET"),
-    re.compile("STRING|UNICODE|BYTES|GLOBAL|REDUCE"),
-)
+_CONTAINER = re.compile("LIST|TUPLE|DICT|^EMPTY_SET|FROZENSET")
+_SHAREABLE = re.compile("STRING|UNICODE|BYTES|GLOBAL|REDUCE")
 _MOST_CONTAINERS = 200
 
 

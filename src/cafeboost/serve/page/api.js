@@ -10,7 +10,6 @@ export class Refusal extends Error {
 
 export const NONE_OF_THESE = "(none of these)"; // the label of photos that show what to refuse
 export const state = {};
-export const events = new EventTarget();
 
 const TOKEN = location.pathname === "/" ? "token" : `token ${location.pathname}`; // a proxy may serve several models
 const MOST_ATTEMPTS = 4;
@@ -76,7 +75,7 @@ export async function refresh() {
   );
   if (number < state.number) return;
   Object.assign(state, fresh, { number });
-  events.dispatchEvent(new Event("state"));
+  dispatchEvent(new Event("state"));
 }
 
 let known = {};

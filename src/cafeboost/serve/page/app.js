@@ -3,12 +3,12 @@
 // A screen is a function of its root element and its argument. It returns `render`, which is called at first and after
 // each change to the model or to its own `stamp()`. It may return `draw`, which shows again what it has, and `drop`.
 
-import { events, pause, refresh, Refusal, signOut, state, token } from "./api.js";
-import { button, count, empty, fill, h, icon } from "./dom.js";
+import { pause, refresh, Refusal, signOut, state, token } from "./api.js";
+import { button, count, empty, figure, fill, h, icon, sentence } from "./dom.js";
 import { acceptDrops } from "./files.js";
 import { view } from "./jobs.js";
 import { listenForKeys, showKeys } from "./keys.js";
-import { failure, plain, sentence, showActivity } from "./messages.js";
+import { failure, plain, showActivity } from "./messages.js";
 import { guardClicks } from "./pointer.js";
 import audit from "./screens/audit.js";
 import classes from "./screens/classes.js";
@@ -83,7 +83,7 @@ function showNav(current) {
       { href: `#${name}`, "aria-current": name === current && "page", "aria-keyshortcuts": place + 1 },
       icon(name),
       h("span", sentence(name)),
-      name === "review" && waiting > 0 && h("span.badge", waiting.toLocaleString("en")),
+      name === "review" && waiting > 0 && h("span.badge", figure(waiting)),
     );
   const sizes = state.limits && `${count(state.classes, "class", "classes")} · ${count(state.photos, "photo")}`;
   const brand = h(".brand", h("img", { src: "page/logo.svg", alt: "" }), h("div", h("strong.name", state.name), h("small.muted", sizes)));
@@ -99,7 +99,7 @@ addEventListener("unhandledrejection", (event) => {
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 addEventListener("hashchange", update);
 addEventListener("paste", ({ clipboardData: { files } }) => files.length && shown.drop?.([...files].map((file) => ({ file, folders: [] }))));
-events.addEventListener("state", update);
+addEventListener("state", update);
 acceptDrops(document.documentElement, () => !document.querySelector("dialog") && shown.drop);
 listenForKeys();
 guardClicks();

@@ -2,9 +2,9 @@
 
 import { post, Refusal, state } from "./api.js";
 import { teach } from "./changes.js";
-import { button, byTouch, fill, h } from "./dom.js";
+import { button, byTouch, figure, fill, h, sentence } from "./dom.js";
 import { acceptDrops, choose, takePhotos } from "./files.js";
-import { plain, sentence } from "./messages.js";
+import { plain } from "./messages.js";
 import { preview } from "./photos.js";
 
 const PREVIEWS = 5;
@@ -51,10 +51,6 @@ export function composer(examples, { leave, reopen }) {
     );
     acceptDrops(draft.card, () => take);
     draft.set([]);
-    return show(draft);
-  }
-
-  function show(draft) {
     drafts.add(draft);
     unsaved.add(draft);
     list.append(draft.card);
@@ -78,7 +74,7 @@ export function composer(examples, { leave, reopen }) {
       draft.set([...draft.files, ...files]);
     }
     const left = photos.length - [...groups.values()].flat().length;
-    fill(remark, groups.size > 0 && left > 0 && `${left.toLocaleString("en")} of the files ${left === 1 ? "was" : "were"} left out, as test photos or as no class's photos.`);
+    fill(remark, groups.size > 0 && left > 0 && `${figure(left)} of the files ${left === 1 ? "was" : "were"} left out, as test photos or as no class's photos.`);
   }
 
   async function learn() {

@@ -76,7 +76,9 @@ export function button(label, action, { kind = "", symbol, key, bare } = {}) {
   return element;
 }
 
-export const count = (number, thing, things = `${thing}s`) => `${number.toLocaleString("en")} ${number === 1 ? thing : things}`;
+export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
+export const figure = (number) => number.toLocaleString("en");
+export const count = (number, thing, things = `${thing}s`) => `${figure(number)} ${number === 1 ? thing : things}`;
 export const percent = (share) => `${share < 1 ? Math.min(99, Math.round(100 * share)) : 100}%`;
 export const byTouch = matchMedia("(pointer: coarse)").matches; // then there is nothing to drop photos from
 export const classLink = (name) => `#classes/${encodeURIComponent(name)}`;
@@ -85,7 +87,7 @@ export function header(title, note, ...actions) {
   return h("header.head", h(".titles", h("h1", title), note && h("p.muted", note)), h(".actions", actions));
 }
 
-export const back = (name) => h("a.back", { href: `#${name}` }, icon("back"), name[0].toUpperCase() + name.slice(1));
+export const back = (name) => h("a.back", { href: `#${name}` }, icon("back"), sentence(name));
 
 export function empty(symbol, title, note, ...actions) {
   return h(".empty", h(".emblem", icon(symbol)), h("h2", title), note && h("p.muted", note), h(".actions", actions));

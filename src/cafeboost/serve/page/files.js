@@ -22,7 +22,7 @@ export function choose({ folder = false, multiple = true, capture } = {}) {
   });
 }
 
-export async function dropped(transfer) {
+async function dropped(transfer) {
   const entries = [...transfer.items].map((item) => item.webkitGetAsEntry()).filter(Boolean);
   if (!entries.length) return [...transfer.files].map((file) => ({ file, folders: [] }));
   return (await Promise.all(entries.map((entry) => below(entry, [])))).flat().filter(isWanted);

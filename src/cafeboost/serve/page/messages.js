@@ -1,13 +1,11 @@
 // The messages at the bottom of the page: what has happened, and what is going on.
 
 import { request, state } from "./api.js";
-import { button, fill, h, icon, meter, percent } from "./dom.js";
+import { button, figure, fill, h, icon, meter, percent, sentence } from "./dom.js";
 
 const [SECONDS_SHOWN, SECONDS_TO_ACT] = [8, 20];
 const DOING = { learn: "Learning", describe: "Adding classes", relabel: "Moving photos", merge: "Merging", rename: "Renaming", forget: "Forgetting", rollback: "Changing the version", combine: "Combining", rebuild: "Rebuilding" };
 const FOR_A_TERMINAL = /`|\s--[a-z]|pip install|model's folder/;
-
-export const sentence = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
 /** Cuts a message of the server before the clause that needs a terminal. A name in quotes is never taken for one. */
 export function plain(text) {
@@ -66,7 +64,7 @@ export function showActivity() {
   if (!job && !own) return fill(place);
   const { text, done, total } = own ?? { text: doing(job), ...job.progress };
   const stop = () => request(`jobs/${job.id}`, { method: "DELETE" });
-  const amount = total > 0 && h("span.amount", text === "Downloading" ? percent(done / total) : `${done.toLocaleString("en")} of ${total.toLocaleString("en")}`);
+  const amount = total > 0 && h("span.amount", text === "Downloading" ? percent(done / total) : `${figure(done)} of ${figure(total)}`);
   const words = h(".words", h(".spread", `${text}…`, amount), total > 0 && meter(done / total));
   const key = own ? "own" : job.id;
   if (place.firstChild?.dataset.key === key) return place.querySelector(".words").replaceWith(words); // the button stays

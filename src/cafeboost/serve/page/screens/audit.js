@@ -3,9 +3,9 @@
 import { classes, get, patiently, post } from "../api.js";
 import { change, classKey, forget, merge, move, relabel } from "../changes.js";
 import { enlarge } from "../dialogs.js";
-import { back, button, classLink, count, empty, fill, h, header, icon, meter } from "../dom.js";
+import { back, button, classLink, count, empty, figure, fill, h, header, icon, meter, sentence } from "../dom.js";
 import { hiding, sent } from "../jobs.js";
-import { sentence, toast } from "../messages.js";
+import { toast } from "../messages.js";
 import { aboutFile, cover, picture } from "../photos.js";
 
 const STEP = 12;
@@ -68,7 +68,7 @@ export default function screen(root, argument) {
   function section(kind, title, note, make) {
     const own = found[kind].filter((each) => !isSent(each));
     const [total, more] = [found.totals[kind] - found[kind].length + own.length, () => ((limit += 2 * STEP), render())];
-    const heading = [h("h2", title, h("span.badge", total.toLocaleString("en"))), h("p.muted", note)];
+    const heading = [h("h2", title, h("span.badge", figure(total))), h("p.muted", note)];
     return total > 0 && h("section.kind", { "aria-label": title }, heading, h(".findings", own.map(make)), total > own.length && h(".more", button("Show more", more)));
   }
 
@@ -83,7 +83,7 @@ export default function screen(root, argument) {
     ];
     const checking = h(".empty", h(".spinner"), h("h2", "Checking every photo"), h("p.muted", "A large model takes up to a minute. You can leave and come back."));
     const nothing = dismissed ? empty("audit", "Nothing is dismissed") : empty("audit", "All looks well", "No doubtful label, duplicate or confused class is left.");
-    const link = found.dismissed > 0 && h("a.aside", { href: "#audit/dismissed" }, `${found.dismissed.toLocaleString("en")} dismissed`);
+    const link = found.dismissed > 0 && h("a.aside", { href: "#audit/dismissed" }, `${figure(found.dismissed)} dismissed`);
     const head = dismissed ? [back("audit"), header("Dismissed", "The audit leaves these out.")] : header("Audit", "What looks wrong, and a fix for each.", status, link);
     fill(root, head, sections.some(Boolean) ? sections : found.current ? nothing : checking);
   }

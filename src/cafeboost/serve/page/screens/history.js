@@ -3,14 +3,14 @@
 import { get, request, state } from "../api.js";
 import { change } from "../changes.js";
 import { askName, confirmed } from "../dialogs.js";
-import { button, count, fill, h, header, icon } from "../dom.js";
-import { sentence, toast, working } from "../messages.js";
+import { button, count, figure, fill, h, header, icon, sentence } from "../dom.js";
+import { toast, working } from "../messages.js";
 
 const [STEP, MOST_LISTED] = [20, 12];
 const SYMBOLS = { update: "plus", describe: "rename", relabel: "arrow", rename: "rename", merge: "merge", combine: "merge", forget: "forget" };
 
 function difference({ was, name, added }) {
-  const amount = added !== 0 && `${added > 0 ? "+" : "−"}${Math.abs(added).toLocaleString("en")}`;
+  const amount = added !== 0 && `${added > 0 ? "+" : "−"}${figure(Math.abs(added))}`;
   const tone = added > 0 || !was ? "good" : "poor";
   const title = was && name && was !== name ? `${was} → ${name}` : (name ?? was);
   const note = [!was && "new", !name && "gone", amount].filter(Boolean).join(" ");

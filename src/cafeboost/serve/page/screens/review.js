@@ -3,7 +3,7 @@
 import { classes, get, NONE_OF_THESE, patiently, post, state } from "../api.js";
 import { accept } from "../changes.js";
 import { pickClass } from "../dialogs.js";
-import { button, byTouch, count, empty, fill, gradually, h, header, icon, meter, percent } from "../dom.js";
+import { button, byTouch, count, empty, figure, fill, gradually, h, header, icon, meter, percent } from "../dom.js";
 import { choose } from "../files.js";
 import { hiding, sent } from "../jobs.js";
 import { plain, toast } from "../messages.js";
@@ -87,7 +87,7 @@ export default function screen(root) {
       { "aria-label": title, "data-key": photos[0].id },
       h("header", symbol ? h(".thumb.plain", icon(symbol)) : cover(known.get(label)), titles, h(".actions", actions)),
       h(".grid", tiles),
-      tiles.length < photos.length && h(".more", button(`Show all ${photos.length.toLocaleString("en")}`, open, { kind: ".quiet" })),
+      tiles.length < photos.length && h(".more", button(`Show all ${figure(photos.length)}`, open, { kind: ".quiet" })),
     );
   }
 
@@ -98,7 +98,7 @@ export default function screen(root) {
 
   function showStatus() {
     const [goal, places] = [Math.min(inbox.photos, state.limits.inbox), placesIn(arranged)];
-    const words = inbox.error ? `Sorting has stopped: ${plain(inbox.error)}` : inbox.sorted < goal && `Sorting: ${inbox.sorted.toLocaleString("en")} of ${count(goal, "photo")}`;
+    const words = inbox.error ? `Sorting has stopped: ${plain(inbox.error)}` : inbox.sorted < goal && `Sorting: ${figure(inbox.sorted)} of ${count(goal, "photo")}`;
     const hasNews = [...placesIn(inbox.groups)].some(([id, place]) => places.get(id) !== place);
     const rearrange = () => (([arranged, touched] = [inbox.groups, false]), draw());
     fill(status, words && [h("span", words), !inbox.error && meter(inbox.sorted / goal)], hasNews && button("Show new suggestions", rearrange, { kind: ".soft" }));
@@ -110,18 +110,18 @@ export default function screen(root) {
     const under = (name) => all.filter((each) => TABS[name].includes(each.kind));
     const hasTabs = under("Known").length > 0 && under("Unfamiliar").length > 0;
     const groups = all.filter((each) => !hasTabs || TABS[tab].includes(each.kind) || each.photos.some(({ id }) => selection.ids.has(id)));
-    const tabButton = (name) => Object.assign(button(`${name} ${photosOf(under(name)).length.toLocaleString("en")}`, () => ((tab = name), draw())), { ariaPressed: name === tab });
+    const tabButton = (name) => Object.assign(button(`${name} ${figure(photosOf(under(name)).length)}`, () => ((tab = name), draw())), { ariaPressed: name === tab });
     const sure = photosOf(groups).filter((each) => each.verdict === "sure");
     const actions = [
       groups.length > 0 && button("Select all", () => toggle(photosOf(groups))),
-      sure.length > 0 && button(`Accept all ${sure.length.toLocaleString("en")} sure`, () => acceptAll(sure), { kind: ".soft", symbol: "check" }),
+      sure.length > 0 && button(`Accept all ${figure(sure.length)} sure`, () => acceptAll(sure), { kind: ".soft", symbol: "check" }),
       button("Add photos", () => choose().then(drop), { kind: ".primary", symbol: "plus", key: "n" }),
     ];
     const folder = state.inbox.folder && [", or put them in ", h("code", state.inbox.folder)];
     const nothing = h(".dropzone", empty("review", "Nothing to review", [`${byTouch ? "Add photos" : "Drop photos here"} to have them sorted`, folder, "."]));
     const faults = inbox.unusable.map((each) => h("li", h("code", each.path), " ", plain(each.error)));
     const limit = inbox.photos > state.limits.inbox && ` These are the first ${count(state.limits.inbox, "photo")}.`;
-    const discarded = inbox.discarded.length > 0 && h("a.aside", { href: "#review/discarded" }, `${inbox.discarded.length.toLocaleString("en")} discarded`);
+    const discarded = inbox.discarded.length > 0 && h("a.aside", { href: "#review/discarded" }, `${figure(inbox.discarded.length)} discarded`);
     selection.redraw(photosOf(groups), () =>
       fill(
         root,

@@ -3,9 +3,9 @@
 import { asForm, classes, NONE_OF_THESE, post, Refusal, state } from "../api.js";
 import { teach } from "../changes.js";
 import { enlarge, pickClass } from "../dialogs.js";
-import { button, byTouch, empty, fill, h, header, icon, meter, percent } from "../dom.js";
+import { button, byTouch, empty, fill, h, header, icon, meter, percent, sentence } from "../dom.js";
 import { choose, takePhotos } from "../files.js";
-import { plain, sentence, toast } from "../messages.js";
+import { plain, toast } from "../messages.js";
 import { cover, picture, preview } from "../photos.js";
 import { framed, shade, thingsCard } from "../where.js";
 
