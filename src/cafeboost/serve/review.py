@@ -64,21 +64,17 @@ class Review:
     def groups(self, snapshot: Snapshot) -> dict[str, Any]:
         """List possible new classes, then the known ones with the least sure first, and then the rest."""
         summary, (version, answers, alike) = self.summary(snapshot), self._sorted
-        waiting, reasons = (
-            dict.fromkeys(self._inbox.waiting(snapshot.learned)[: limits.INBOX.most]),
-            dict(self._unreadable),
-        )
+        waiting, reasons = self._inbox.waiting(snapshot.learned)[: limits.INBOX.most], dict(self._unreadable)
         names, new = set(snapshot.model.names), {photo: number for number, each in enumerate(alike) for photo in each}
         groups: dict[tuple[int, str, Any], list[dict[str, Any]]] = defaultdict(list)
         for photo in (each for each in waiting if each not in reasons):
             if not (answer := answers.get(photo)) or answer.top[0][0] not in names:
                 groups[3, "unsorted", None].append({"id": photo})
                 continue
-            (name, share), key = answer.top[0], (0, "new", new[photo]) if photo in new else (2, "unknown", None)
+            name, share = answer.top[0]
+            usual = (2, "unknown", None) if answer.unknown else (1, "class", name)
             entry = {"id": photo, "suggested": name, "confidence": round(share, 4), "unsure": answer.unsure}
-            groups[key if answer.unknown or photo in new else (1, "class", name)].append(
-                entry | {"verdict": answer.verdict}
-            )
+            groups[(0, "new", new[photo]) if photo in new else usual].append(entry | {"verdict": answer.verdict})
         for photos in groups.values():
             photos.sort(key=lambda each: each.get("confidence", 0))
         order = sorted(groups, key=lambda k: (k[0], groups[k][0]["confidence"] if k[1] == "class" else -len(groups[k])))
