@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from cafeboost.encoders.onnx_encoder import session_of, session_options
-from cafeboost.encoders.onnx_graphs import replace
+from cafeboost.encoders.onnx_graphs import replace, with_bodies
 
 OPSET = 21  # fixed, so that a newer library does not write graphs that an older onnxruntime refuses
 ONNXRUNTIME = "com.microsoft"  # the domain of its own operators
@@ -31,12 +31,12 @@ class Builder:
         return output
 
     def into(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        used, graph = {name for node in self.nodes for name in node.input}, model.graph
+        replace((graph := model.graph).node, self.nodes)
+        used = {name for part in with_bodies(graph) for node in part.node for name in node.input}
         for place in reversed(range(len(graph.initializer))):  # one at a time, since `replace` would copy the others
             if graph.initializer[place].name not in used:
                 del graph.initializer[place]
         graph.initializer.extend(each for each in self._constants.values() if each.name in used)
-        replace(graph.node, self.nodes)
         return model
 
     def _constant(self, array: np.ndarray) -> str:

@@ -1,7 +1,7 @@
 """Changes to an encoder's ONNX graph: between the exporter, the stored file and `export`."""
 
 import tempfile
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,13 +39,14 @@ def packed(model: onnx.ModelProto) -> bytes:
             weights[name] = np.asarray(array, order="C")
         else:
             small.append(numpy_helper.from_array(array, name))
-    for node in graph.node:
+    nodes = [node for each in with_bodies(graph) for node in each.node]
+    for node in nodes:
         node.name = ""  # or copies of it would clash
     if any(node.op_type.startswith("MatMulInteger") for node in graph.node):
         # A packed float matrix rounds otherwise, and only one of the sessions packs. An input's default never is.
         for name in sorted({node.input[1] for node in graph.node if node.op_type == "Gemm"} & weights.keys()):
             graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, weights[name].shape))
-    described: list[Any] = [model, graph, *graph.input, *graph.output, *graph.node]
+    described: list[Any] = [model, graph, *graph.input, *graph.output, *nodes]
     for each in described:  # these hold paths of this machine
         each.ClearField("metadata_props")
         each.ClearField("doc_string")
@@ -67,10 +68,7 @@ def for_taps(model: onnx.ModelProto, viewpoints: Sequence[Viewpoint], taps: Coll
     for viewpoint in dict.fromkeys(tap.viewpoint for tap in taps):
         view = viewpoints.index(viewpoint)
         nodes.append(helper.make_node("Constant", [], [f"{view}/view"], value_ints=[view]))
-        for node in graph.node:
-            nodes.append(twin := onnx.NodeProto.FromString(node.SerializeToString()))
-            for values in (twin.input, twin.output):
-                values[:] = [each if each in shared else f"{view}/{each}" for each in values]
+        nodes += _prefixed(onnx.GraphProto(node=graph.node), f"{view}/", shared).node
         for tap in (tap for tap in taps if tap.viewpoint == viewpoint):
             name = tap._replace(viewpoint=PLAIN).name
             nodes.append(helper.make_node("Identity", [f"{view}/{name}"], [tap.name]))
@@ -83,13 +81,9 @@ def for_taps(model: onnx.ModelProto, viewpoints: Sequence[Viewpoint], taps: Coll
 
 def followed_by(encoder: onnx.ModelProto, head: onnx.ModelProto) -> onnx.ModelProto:
     """Feed an encoder's outputs to the head's inputs of the same names. It is done in place, to copy no weight."""
-    graph = onnx.compose.add_prefix_graph(encoder.graph, "encoder/", inplace=True)
-    graph.input[0].name = "pixels"
-    links = [helper.make_node("Identity", [f"encoder/{each.name}"], [each.name]) for each in head.graph.input]
-    replace(
-        graph.node,
-        [helper.make_node("Identity", ["pixels"], ["encoder/pixels"]), *graph.node, *links, *head.graph.node],
-    )
+    graph = _prefixed(encoder.graph, "encoder/", {"", "pixels"})
+    graph.node.extend(helper.make_node("Identity", [f"encoder/{each.name}"], [each.name]) for each in head.graph.input)
+    graph.node.extend(head.graph.node)
     replace(graph.output, head.graph.output)
     graph.initializer.extend(head.graph.initializer)
     versions = {each.domain: each.version for each in encoder.opset_import}
@@ -105,3 +99,21 @@ def replace(field: Any, items: Iterable[object]) -> None:
     items = list(items)
     del field[:]
     field.extend(items)
+
+
+def _prefixed(graph: onnx.GraphProto, prefix: str, shared: Collection[str]) -> onnx.GraphProto:
+    """Put a prefix before every name that is not shared, in place."""
+    for part in with_bodies(graph):
+        for names in (names for node in part.node for names in (node.input, node.output)):
+            names[:] = [name if name in shared else prefix + name for name in names]
+        named: list[Any] = [*part.node, *part.input, *part.output, *part.value_info, *part.initializer]
+        for each in named:
+            each.name = each.name if each.name in shared else prefix + each.name
+    return graph
+
+
+def with_bodies(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """Yield a graph and the bodies of its loops and branches, which may read its values."""
+    yield graph
+    for attribute in (each for node in graph.node for each in node.attribute if each.HasField("g")):
+        yield from with_bodies(attribute.g)
