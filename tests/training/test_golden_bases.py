@@ -73,12 +73,12 @@ def test_herding(name, variant):
     assert pool.kept.tolist() == case.expected["order"]
 
 
-@pytest.mark.parametrize(("images", "key"), [(update._exemplars, "knme_mean"), (update._all_images, "ame_mean")])
-def test_class_means(images, key):
+@pytest.mark.parametrize(("of_all", "key"), [(False, "knme_mean"), (True, "ame_mean")])
+def test_class_means(of_all, key):
     case = Case("herding", "class_means")
     pool = phase(Task(0, 0, 1, 5), torch.zeros(8, dtype=torch.int64), case.features, kept=case.exemplar_rows)
     pool.views = lambda rows: [case.features[rows], case.second_view_features[rows]]
-    case.check(**{key: update._means(images(pool), pool)[0]})
+    case.check(**{key: update._means(pool, of_all)[0]})
 
 
 def logit_step(case, task):

@@ -60,18 +60,16 @@ class Head(nn.Module):
 
 
 class LinearHead(Head):
-    def __init__(self, width: int, bias: bool = True) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__(width)
-        self.biases = nn.ParameterList() if bias else None
+        self.biases = nn.ParameterList()
 
     def grow(self, classes: int) -> None:
         super().grow(classes)
-        if self.biases is not None:
-            self.biases.append(self._uniform(classes))
+        self.biases.append(self._uniform(classes))
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        bias = None if self.biases is None else torch.cat(list(self.biases))
-        logits = F.linear(features, self._weight(features), bias)
+        logits = F.linear(features, self._weight(features), torch.cat(list(self.biases)))
         return logits, logits
 
     def along(self, features: Tensor, direction: Tensor) -> Tensor:

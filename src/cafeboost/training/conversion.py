@@ -4,7 +4,6 @@ import copy
 import re
 from collections.abc import Sequence
 
-import onnx
 import torch
 from torch import Tensor
 
@@ -37,11 +36,9 @@ def first_encoder(recipe: Recipe, photos: lazy.Pixels, compute: Compute, progres
     framing = lazy.with_depth(framing, photos, progress)
     original = NetEncoder(net, [], framing, recipe, Runtime(on_the_cpu()))
     recipe = recipe.for_network(_is_wide_transformer(original))
-    if wanted != "torch" and runtime.group.size == 1:
-        encoder = converted(original, recipe, wanted, recipe.framed(photos, framing), progress)
-        if encoder is not original:
-            return recipe, encoder
-    return recipe, NetEncoder(net, [], framing, recipe, runtime)
+    converts = wanted != "torch" and runtime.group.size == 1
+    encoder = _converted(original, recipe, wanted, recipe.framed(photos, framing), progress) if converts else None
+    return recipe, encoder or NetEncoder(net, [], framing, recipe, runtime)
 
 
 def upgraded(own: Encoder, recipe: Recipe, wanted: str, photos: lazy.Pixels | None, progress: Progress) -> Encoder:
@@ -49,19 +46,18 @@ def upgraded(own: Encoder, recipe: Recipe, wanted: str, photos: lazy.Pixels | No
     assert isinstance(own, NetEncoder)
     original = NetEncoder(copy.deepcopy(own.net), own.grown, own.framing, recipe, Runtime(on_the_cpu()))
     # Merged tokens would fit the model's stored features less well, so they must be asked for.
-    encoder = converted(original, recipe, wanted, photos, progress, may_merge=wanted == MERGED)
-    return own if encoder is original else encoder
+    return _converted(original, recipe, wanted, photos, progress, may_merge=wanted == MERGED) or own
 
 
-def converted(
+def _converted(
     original: NetEncoder,
     recipe: Recipe,
     wanted: str,
     photos: lazy.Pixels | None,
     progress: Progress,
     may_merge: bool = True,
-) -> Encoder:
-    """Return the encoder that the setting `encoder` asks for. `auto` takes the first that works, and says why."""
+) -> OnnxEncoder | None:
+    """Convert as the setting `encoder` asks. `auto` takes the first way that works, if any, and says why."""
     taps, pixels = recipe.taps, samples(original.framing, photos)
     steps = {"int8": "in float32", "float32": "in torch"}
     if may_merge and default.is_source(original.identity, original.framing) and default.can_merge(taps):
@@ -84,7 +80,7 @@ def converted(
             progress.note(f"the backbone stays {otherwise}: {reason}")
         else:
             return encoder
-    return original
+    return None
 
 
 def _in_onnx(original: NetEncoder, taps: Sequence[Tap], precision: str, progress: Progress) -> OnnxEncoder:
@@ -99,7 +95,8 @@ def _in_onnx(original: NetEncoder, taps: Sequence[Tap], precision: str, progress
 
     def make() -> bytes:
         progress.note(f"converting the backbone to {precision}; this is done once")
-        model = onnx_graphs.folded(_traced(original, plain, viewpoints))
+        module = _Viewed(original, plain, viewpoints)
+        model = onnx_graphs.folded(traced(module, original.framing, plain, view=torch.zeros(1, dtype=torch.int64)))
         if precision == "int8":
             model = onnx_int8.fused(onnx_int8.quantised(model, original.framing))
         return onnx_graphs.packed(model)
@@ -121,14 +118,10 @@ def _is_wide_transformer(encoder: NetEncoder) -> bool:
 class _Viewed(Tapped):
     """Takes the viewpoint as an input, so that one copy of the backbone serves all and runs only for those needed."""
 
-    viewpoints: Sequence[Viewpoint]
+    def __init__(self, encoder: NetEncoder, taps: Sequence[Tap], viewpoints: Sequence[Viewpoint]) -> None:
+        super().__init__(encoder.net, encoder.augment, taps)
+        self.viewpoints = viewpoints
 
     def forward(self, pixels: Tensor, view: Tensor) -> tuple[Tensor, ...]:  # type: ignore[override]
         views = torch.stack([self.augment.plain(pixels.float(), each) for each in self.viewpoints])
         return super().forward(views.index_select(0, view)[0])
-
-
-def _traced(original: NetEncoder, taps: Sequence[Tap], viewpoints: Sequence[Viewpoint]) -> onnx.ModelProto:
-    module = _Viewed(original.net, original.augment, taps)
-    module.viewpoints = viewpoints
-    return traced(module, original.framing, taps, view=torch.zeros(1, dtype=torch.int64))

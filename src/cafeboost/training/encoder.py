@@ -7,7 +7,7 @@ import logging
 import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,9 +88,7 @@ class NetEncoder(Encoder):
 
     @torch.no_grad()
     def _tapped(self, pixels: Tensor, taps: Collection[Tap]) -> dict[Tap, Tensor]:
-        def run(view: Tensor, maps: bool) -> BackboneOutput:
-            return self.runtime.padded(self._backbone, self.net.prepare(view), self.batch_size, maps)
-
+        run = partial(self.runtime.padded, self._backbone, size=self.batch_size)
         outputs = tapped(self.net, run, self.augment, pixels.to(self.runtime.device), taps)
         return {tap: each[: len(pixels)] for tap, each in outputs.items()}
 
@@ -103,10 +101,7 @@ class Tapped(nn.Module):
         self.net, self.augment, self._taps = net, augment, list(taps)
 
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        def run(view: Tensor, maps: bool) -> BackboneOutput:
-            return self.net.backbone(self.net.prepare(view), maps)
-
-        outputs = tapped(self.net, run, self.augment, pixels.float(), self._taps)
+        outputs = tapped(self.net, self.net.backbone, self.augment, pixels.float(), self._taps)
         return tuple(outputs[tap] for tap in self._taps)
 
 
@@ -115,7 +110,8 @@ def tapped(
 ) -> dict[Tap, Tensor]:
     """Compute these taps with one pass of the backbone, which `run` makes, for each of their viewpoints."""
     maps, outputs = net.needs_maps() or any(tap.layer for tap in taps), {}
-    trunks = {each: run(augment.plain(pixels, each), maps) for each in dict.fromkeys(tap.viewpoint for tap in taps)}
+    viewpoints = dict.fromkeys(tap.viewpoint for tap in taps)
+    trunks = {each: run(net.prepare(augment.plain(pixels, each)), maps) for each in viewpoints}
     for tap in taps:
         trunk = trunks[tap.viewpoint]
         if tap.layer > len(trunk.maps):

@@ -103,7 +103,7 @@ class Update:
         # The exemplars' means come last, when their features may already be known.
         for readout in sorted(readouts.values(), key=lambda each: each.needs_exemplars):
             if isinstance(readout, ExemplarMeans):
-                readout.solution["means"] = _means(_all_images(work) if readout.oracle else _exemplars(work), work)
+                readout.solution["means"] = _means(work, readout.oracle)
         return Trained(
             NetEncoder(work.net, self._grown, self._framing, recipe, work.runtime),
             readouts,
@@ -121,30 +121,24 @@ class Update:
         return Images(np.concatenate(pixels), np.concatenate(labels), self._names)
 
 
-Groups = Iterator[tuple[list[Tensor], Tensor]]  # of images: their features in each view, and their labels
+def _means(work: Workspace, of_all: bool) -> np.ndarray:
+    """Return the direction of each class's mean unit feature, over the exemplars or over all images so far."""
+    sums = torch.tensor(0.0)
+    for images, labels in _all_images(work) if of_all else [(work.kept, work.labels[work.kept])]:
+        for features in work.views(images):
+            sums = sums + class_sums(F.normalize(features), labels.to(features.device), work.task.classes)
+    return as_array(F.normalize(sums))
 
 
-def _exemplars(work: Workspace) -> Groups:
-    yield work.views(work.kept), work.labels[work.kept]
-
-
-def _all_images(work: Workspace) -> Groups:
+def _all_images(work: Workspace) -> Iterator[tuple[slice | Images, Tensor]]:
     own = slice(work.fresh if work.task.exemplars is not None else None)
-    yield work.views(own), work.labels[own]
+    yield own, work.labels[own]
     if work.task.index and work.task.exemplars is not None:
         if work.past is None:
             raise InputError("the 'ame' read-out needs every earlier image")
         for start in range(0, len(work.past), _IMAGES_AT_ONCE):
             images = work.past.take(slice(start, start + _IMAGES_AT_ONCE))
-            yield work.views(images), images.labels
-
-
-def _means(groups: Groups, work: Workspace) -> np.ndarray:
-    sums = torch.tensor(0.0)
-    for views, labels in groups:
-        for features in views:
-            sums = sums + class_sums(F.normalize(features), labels.to(features.device), work.task.classes)
-    return as_array(F.normalize(sums))
+            yield images, images.labels
 
 
 def _held_out_rows(images: Images, share: float, already: np.ndarray) -> np.ndarray:

@@ -28,13 +28,11 @@ def check_weights(work: Workspace, optimizer: Optimizer, epoch: int) -> None:
 def check_outputs(work: Workspace) -> None:
     """Stop if the net's outputs overflow, as they can with finite weights. Herding reuses these features."""
     some = slice(None, None, max(1, len(work.labels) // _IMAGES_CHECKED))
-    trunk = (
-        work.student.trunk_of(work.pixels, some, False)
-        if work.task.exemplars
-        else work.student.trunk(work.pixels[some])
-    )
-    out = work.student.finish(trunk, work.stage.without, work.stage.calibrators)
-    features = work.features() if work.task.exemplars else out.features
+    if work.task.exemplars:
+        out, features = work.output(some), work.features()
+    else:
+        out = work.student.finish(work.student.trunk(work.pixels[some]), work.stage.without, work.stage.calibrators)
+        features = out.features
     if not (out.logits.isfinite().all() and features.norm(dim=1).isfinite().all()):
         raise _diverged(work, "the net's outputs are not finite after", work.stage.schedule.epochs - 1)
 

@@ -90,7 +90,7 @@ class Extractor:
         count, done = len(range(len(pixels))[group.share(len(pixels))]), 0
         own: BackboneOutput | None = None
         for batch in shown:
-            pooled, maps, _ = self._runtime.padded(backbone, self.net.prepare(batch), size, taps)
+            pooled, maps, _ = self._runtime.padded(backbone, self.net.prepare(batch), taps, size)
             own = own or BackboneOutput(pooled, maps[-1:]).each(lambda part: part.new_empty(count, *part.shape[1:]))
             for target, part in zip((own.pooled, *own.maps), (pooled, *maps[-1:]), strict=True):
                 target[done : done + len(batch)] = part[: len(batch)]

@@ -83,7 +83,7 @@ class Runtime:
         with torch.autocast(self.device.type, torch.bfloat16, self.precision == "bfloat16", cache_enabled=False):
             return (_compiled() if compiled else _forward)(backbone, images, taps)
 
-    def padded(self, backbone: Backbone, images: Tensor, size: int, taps: bool) -> BackboneOutput:
+    def padded(self, backbone: Backbone, images: Tensor, taps: bool, size: int) -> BackboneOutput:
         """Run a batch padded to one size, so kernels are chosen once and no image's result depends on the others."""
         if len(images) < size:
             images = F.pad(images.permute(0, 2, 3, 1), (0, 0) * 3 + (0, size - len(images))).permute(0, 3, 1, 2)

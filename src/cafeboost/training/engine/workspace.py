@@ -112,8 +112,8 @@ class Workspace:
         size = self.runtime.inference_batch(self.pixels.shape[1:])
         for batch in self.runtime.loader.plain(self.pixels, torch.arange(len(self.labels)).split(size)):
             views = {each: self.net.prepare(self.augment.plain(batch, each)) for each in viewpoints}
-            trunks = {each: self.runtime.padded(backbone, view, size, taps) for each, view in views.items()}
-            yield {each: self.student.finish(trunk).take(slice(len(batch))) for each, trunk in trunks.items()}
+            trunks = {each: self.runtime.padded(backbone, view, taps, size) for each, view in views.items()}
+            yield {each: self.student.finish(trunk.take(slice(len(batch)))) for each, trunk in trunks.items()}
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         trunk = self.student.trunk_of(self.pixels, rows, mirrored)

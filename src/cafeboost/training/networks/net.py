@@ -1,6 +1,6 @@
 """Defines the whole classifier, and the places where a method can put a module of its own."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar, Literal
 
@@ -26,15 +26,6 @@ class Output:
     similarities: Tensor  # the head's scores before its scale, such as cosines
     logits: Tensor
     aside: tuple[Tensor, ...] = ()  # the backbone's, in a step that runs it
-
-    def each(self, change: Callable[[Tensor], Tensor]) -> "Output":
-        vectors = (self.pooled, self.features, self.similarities, self.logits)
-        pooled, features, similarities, logits = map(change, vectors)
-        maps, aside = tuple(map(change, self.maps)), tuple(map(change, self.aside))
-        return Output(maps, pooled, features, similarities, logits, aside)
-
-    def take(self, rows: Tensor | slice) -> "Output":
-        return self.each(lambda tensor: tensor[rows])
 
     def read(self, source: Source) -> Tensor:
         """Return one vector per image; `map` is the last feature map, pooled to 2 x 2."""
