@@ -7,8 +7,7 @@ import torch
 from photo_support import save_timm, save_transformer
 from support import TASKS, UNCACHED, differences, state_of, tiny, trained, trained_with_stops
 
-from cafeboost import Base, Images, InputError, Recipe, Stage
-from cafeboost.encoders.taps import Viewpoint
+from cafeboost import Base, Images, InputError, Recipe
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "relations.py"
 WITH_STATE = """
@@ -107,27 +106,6 @@ def test_mistakes_in_a_plan_are_named(gated, edit, message, tmp_path):
     gated.write_text(WITH_STATE.replace('plan.with_term("main", "shrink", Shrink())', edit))
     with pytest.raises(InputError, match=message):
         trained(tmp_path / "model", tiny(str(gated)))
-
-
-def test_an_action_gets_all_that_the_first_release_gave_it(tmp_path):
-    seen = []
-
-    def look(phase):
-        plain, mirrored = Viewpoint(), Viewpoint(mirrored=True)
-        batches = list(phase.outputs([plain, mirrored], taps=True))
-        for view in (plain, mirrored):
-            logits = torch.cat([batch[view].logits for batch in batches])
-            torch.testing.assert_close(logits, phase.output(mirrored=view.mirrored).logits)
-        seen.append((len(phase.fingerprints.unique()), bool(batches[0][plain].maps)))
-
-    class Looking(Base):
-        name = "looking"
-
-        def plan(self, plan, task):
-            return plan.add(Stage("look", "calibrate", setup=(look,)))
-
-    trained(tmp_path / "model", tiny("looking", backbone="tiny"), TASKS[:1], UNCACHED)
-    assert seen == [(len(TASKS[0]), True)]
 
 
 def test_images_of_tensors_give_tensors():

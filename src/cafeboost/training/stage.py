@@ -3,7 +3,7 @@
 Losses and actions are plain functions or frozen dataclasses. A closure would hide its settings from the cache.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Literal, Protocol, get_args
@@ -14,7 +14,6 @@ from torch import Tensor
 from cafeboost.core.errors import InputError, unknown
 from cafeboost.core.progress import Progress
 from cafeboost.data.images import Images
-from cafeboost.encoders.taps import Viewpoint
 from cafeboost.recipe.method import Task
 from cafeboost.recipe.schedule import Schedule
 from cafeboost.training.networks.backbone import Backbone, BackboneOutput
@@ -46,13 +45,6 @@ class Phase(Protocol):
     carried: dict[str, Tensor]  # a row for each row of the pool; the exemplars' rows come back in the next phase
     progress: Progress
     past: Images | None  # every earlier training image; only an oracle may read it
-
-    @property
-    def fingerprints(self) -> Tensor:
-        """Holds a 64-bit checksum of each of the pool's images, on the CPU."""
-
-    def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
-        """Yield the finished net's output for the whole pool, a batch at a time. Nothing is kept."""
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         """Return the net's present output, without augmentation and with the stage's necks and calibrators."""

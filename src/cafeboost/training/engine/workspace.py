@@ -1,7 +1,7 @@
 """Holds one phase's net, teacher and images on the device. Actions know it as `Phase`."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from functools import cached_property
 
 import torch
@@ -14,7 +14,6 @@ from cafeboost.data import lazy
 from cafeboost.data.images import Images
 from cafeboost.data.lazy import LazyImages, Pixels
 from cafeboost.data.memory import Memory
-from cafeboost.encoders.taps import Viewpoint
 from cafeboost.recipe.general import Augment
 from cafeboost.training import seeding
 from cafeboost.training.augment import Augmenter, draw_views
@@ -101,19 +100,6 @@ class Workspace:
     @property
     def teaching_calibrators(self) -> list[str]:
         return [name for name, each in self.teacher.net.calibrators.items() if each.in_teacher]
-
-    @cached_property
-    def fingerprints(self) -> Tensor:
-        return torch.cat([torch.tensor(lazy.fingerprints(part.pixels)) for part in self._parts])
-
-    @torch.no_grad()
-    def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
-        backbone, taps = self.student.backbone(), taps or self.net.needs_maps()
-        size = self.runtime.inference_batch(self.pixels.shape[1:])
-        for batch in self.runtime.loader.plain(self.pixels, torch.arange(len(self.labels)).split(size)):
-            views = {each: self.net.prepare(self.augment.plain(batch, each)) for each in viewpoints}
-            trunks = {each: self.runtime.padded(backbone, view, taps, size) for each, view in views.items()}
-            yield {each: self.student.finish(trunk.take(slice(len(batch)))) for each, trunk in trunks.items()}
 
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         trunk = self.student.trunk_of(self.pixels, rows, mirrored)
