@@ -103,11 +103,33 @@ def test_the_cache_tells_a_plain_function_by_its_source(tmp_path):
             "class Scaled(cb.AddOn):\n    name = 'test-scaled'\n"
             "    def plan(self, plan, task):\n        return plan.edit('main', setup=(scale,))\n"
         )
-        return trained(
-            tmp_path / name, tiny(f"replay+{tmp_path}/scaled.py", backbone="tiny"), TASKS[:1]
-        ).model.from_cache
+        return trained(tmp_path / name, tiny(f"replay+{tmp_path}/scaled.py"), TASKS[:1]).model.from_cache
 
     assert [from_cache("a", 1), from_cache("b", 1), from_cache("c", 2)] == [False, True, False]
+
+
+def note_factors(phase, first=1, *, second=1):
+    phase.notes["factors"] = torch.tensor([first, second])
+
+
+class Bound(AddOn):
+    name = "test-bound"
+    first: int | None = None
+
+    def plan(self, plan, task):
+        return plan.edit("main", setup=(partial(note_factors, first=self.first) if self.first else note_factors,))
+
+
+def test_the_cache_sees_a_functions_bound_arguments_and_its_defaults(tmp_path, monkeypatch):
+    def from_cache(name, first=None):
+        recipe = tiny("replay+test-bound", **{"test-bound": {"first": first}})
+        return trained(tmp_path / name, recipe, TASKS[:1]).model.from_cache
+
+    assert [from_cache("a", 2), from_cache("b", 2), from_cache("c", 3)] == [False, True, False]
+    assert [from_cache("d"), from_cache("e")] == [False, True]
+    for kind, values in {"__defaults__": (2,), "__kwdefaults__": {"second": 2}}.items():
+        monkeypatch.setattr(note_factors, kind, values)
+        assert not from_cache(kind)
 
 
 def test_the_cache_sees_a_module_setting_that_is_no_tensor(tmp_path):

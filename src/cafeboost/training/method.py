@@ -1,6 +1,7 @@
 """A method is its settings and two functions: `grow` adds modules to the net, and `plan` describes a phase."""
 
 from dataclasses import replace
+from functools import partial
 
 from torch import nn
 
@@ -11,7 +12,7 @@ from cafeboost.recipe.method import AddOnTraits, BaseTraits, Method, Task
 from cafeboost.recipe.recipe import Recipe
 from cafeboost.recipe.schedule import Schedule
 from cafeboost.training.actions.balancing import with_head_first
-from cafeboost.training.actions.herding import Herd
+from cafeboost.training.actions.herding import choose_by_herding
 from cafeboost.training.losses.classification import CrossEntropy
 from cafeboost.training.networks.backbone import Backbone
 from cafeboost.training.networks.net import Net
@@ -87,7 +88,7 @@ def plan_of(recipe: Recipe, task: Task) -> Plan:
     schedule = general.increments if task.index else general.base_phase
     criterion = CrossEntropy(smoothing=0.0 if task.index else general.label_smoothing)
     main = Stage("main", "main", schedule=schedule, criterion=criterion)
-    plan = Plan((main, Stage("remember", "remember", (Herd(general.herding),))))
+    plan = Plan((main, Stage("remember", "remember", (partial(choose_by_herding, variant=general.herding),))))
     for method in stack_of(recipe):
         plan = method.plan(plan, task)
         if not isinstance(plan, Plan):

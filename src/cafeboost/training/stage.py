@@ -1,6 +1,7 @@
 """The language in which a method describes training. The engine performs it.
 
-Losses and actions are plain functions or frozen dataclasses. A closure would hide its settings from the cache.
+Losses are frozen dataclasses, and actions are plain functions, whose settings `functools.partial` binds. A closure
+would hide its settings from the cache.
 """
 
 from collections.abc import Callable, Iterator, Mapping
@@ -155,7 +156,7 @@ class Stage:
     before_epoch: tuple[Action, ...] = ()
     criterion: Loss | None = None
     terms: Mapping[str, Loss] = field(default_factory=dict)  # added to the criterion, named by role
-    watch: tuple[Watcher, ...] = ()
+    watch: tuple[Watcher | Callable[[Step], None], ...] = ()
     evaluating: frozenset[str] = frozenset()  # modules, by name, that stay in evaluation mode
     draw: Draw | None = None  # makes each epoch's samples, always as many, in place of the pool's images
     no_decay: frozenset[str] = frozenset()  # parameters without weight decay, named as in `rates`

@@ -1,1 +1,1 @@
-"""Actions that methods share. Each is a frozen dataclass that is called with a `Phase`, without gradient."""
+"""Actions that methods share. Each is a function that is called with a `Phase`, without gradient."""

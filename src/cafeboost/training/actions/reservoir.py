@@ -1,12 +1,13 @@
 """A memory that is a uniform sample of all the images so far, and that fills while they are trained on."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from cafeboost.core.errors import InputError
-from cafeboost.training.stage import Phase, Plan, Stage, Step, Task, Watcher
+from cafeboost.training.stage import Phase, Plan, Stage, Step, Task
 
 
 @dataclass(frozen=True)
@@ -26,11 +27,12 @@ class Reservoir:
 
     def replacing_herding(self, plan: Plan, online: bool = True) -> Plan:
         """Train `main` on the new images alone, which arrive during it. Unless `online`, they just arrive after it."""
-        plan = plan.edit("remember", setup=(_Keep(self),))
+        plan = plan.edit("remember", setup=(partial(_keep, reservoir=self),))
         if not online:
             return plan
-        plan = plan.add(Stage("reservoir", "prepare", (_ChooseEpochs(max(1, plan["main"].schedule.epochs)),)))
-        return plan.edit("main", rows=_new_images, watch=(*plan["main"].watch, _Arrive()))
+        main = plan["main"]
+        plan = plan.add(Stage("reservoir", "prepare", (partial(_choose_epochs, epochs=max(1, main.schedule.epochs)),)))
+        return plan.edit("main", rows=_new_images, watch=(*main.watch, _arrive))
 
     def rows(self, view: Step | Phase) -> Tensor:
         """Return the rows of the pool that it holds now."""
@@ -52,32 +54,22 @@ def _new_images(phase: Phase) -> Tensor:
     return torch.arange(phase.fresh, device=phase.labels.device)
 
 
-@dataclass(frozen=True)
-class _ChooseEpochs:
-    epochs: int
-
-    def __call__(self, phase: Phase) -> None:
-        phase.carried.setdefault("priority", torch.zeros(len(phase.labels), device=phase.labels.device))
-        phase.carried["epochs to wait"] = torch.randint(self.epochs, phase.labels.shape).to(phase.labels.device)
+def _choose_epochs(phase: Phase, epochs: int) -> None:
+    phase.carried.setdefault("priority", torch.zeros(len(phase.labels), device=phase.labels.device))
+    phase.carried["epochs to wait"] = torch.randint(epochs, phase.labels.shape).to(phase.labels.device)
 
 
-@dataclass(frozen=True)
-class _Arrive(Watcher):
-    def __call__(self, step: Step) -> None:
-        arriving = step.rows[step.carried["epochs to wait"][step.rows] == 0]
-        step.carried["priority"][arriving] = _priorities(arriving)
-        step.carried["epochs to wait"][step.rows] -= 1
+def _arrive(step: Step) -> None:
+    arriving = step.rows[step.carried["epochs to wait"][step.rows] == 0]
+    step.carried["priority"][arriving] = _priorities(arriving)
+    step.carried["epochs to wait"][step.rows] -= 1
 
 
-@dataclass(frozen=True)
-class _Keep:
-    reservoir: Reservoir
-
-    def __call__(self, phase: Phase) -> None:
-        priority = phase.carried.get("priority", torch.zeros(len(phase.labels), device=phase.labels.device))
-        phase.carried["priority"] = torch.where(priority > 0, priority, _priorities(priority))
-        phase.carried.pop("epochs to wait", None)
-        phase.kept = self.reservoir.rows(phase)
+def _keep(phase: Phase, reservoir: Reservoir) -> None:
+    priority = phase.carried.get("priority", torch.zeros(len(phase.labels), device=phase.labels.device))
+    phase.carried["priority"] = torch.where(priority > 0, priority, _priorities(priority))
+    phase.carried.pop("epochs to wait", None)
+    phase.kept = reservoir.rows(phase)
 
 
 def _priorities(rows: Tensor) -> Tensor:

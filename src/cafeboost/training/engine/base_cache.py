@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -153,8 +154,11 @@ def _describe(value: Any) -> Any:
         return [[key, _describe(item)] for key, item in value.items()]
     if isinstance(value, Tensor):
         return digest_tensors({"": value})
-    if inspect.isfunction(value) and "<" not in value.__qualname__ and not (value.__closure__ or value.__defaults__):
-        return [value.__qualname__, _known(class_digest(value), value.__qualname__)]  # type: ignore[arg-type]
+    if isinstance(value, partial):
+        return _describe([value.func, value.args, value.keywords])
+    if inspect.isfunction(value) and "<" not in value.__qualname__ and not value.__closure__:
+        source = _known(class_digest(value), value.__qualname__)  # type: ignore[arg-type]
+        return [value.__qualname__, source, _describe([value.__defaults__, value.__kwdefaults__])]
     if isinstance(value, nn.Module):
         state = {key: item for key, item in vars(value).items() if key not in vars(nn.Module())}
         if type(value).__module__.startswith("torch."):

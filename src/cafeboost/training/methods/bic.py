@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from pydantic import Field, NonNegativeFloat, PositiveFloat
@@ -40,20 +41,14 @@ class ShiftPenalty(Loss):
         return self.weight * step.net.get_parameter("calibrators.bic.beta").square()
 
 
-@dataclass(frozen=True)
-class Split:
+def split(phase: Phase, count: int, held_out: bool) -> Tensor:
     """Chooses as rows `count` random images of every class, or all the others. Each class keeps one to train on."""
-
-    count: int
-    held_out: bool
-
-    def __call__(self, phase: Phase) -> Tensor:
-        labels = phase.labels.cpu()
-        shuffled = torch.randperm(len(labels), generator=phase.stream("held out"))
-        held = torch.zeros(len(labels), dtype=torch.bool)
-        for label in range(phase.task.classes):
-            held[shuffled[labels[shuffled] == label][1 : 1 + self.count]] = True
-        return (held == self.held_out).nonzero()[:, 0].to(phase.labels.device)
+    labels = phase.labels.cpu()
+    shuffled = torch.randperm(len(labels), generator=phase.stream("held out"))
+    held = torch.zeros(len(labels), dtype=torch.bool)
+    for label in range(phase.task.classes):
+        held[shuffled[labels[shuffled] == label][1 : 1 + count]] = True
+    return (held == held_out).nonzero()[:, 0].to(phase.labels.device)
 
 
 class BiC(Base):
@@ -84,12 +79,12 @@ class BiC(Base):
         plan = shared_by_class_count(plan, task, self.temperature)
         if not task.new:
             return plan
-        return plan.edit("main", rows=Split(count, held_out=False)).add(
+        return plan.edit("main", rows=partial(split, count=count, held_out=False)).add(
             Stage(
                 "correct bias",
                 "calibrate",
                 schedule=self.fit,
-                rows=Split(count, held_out=True),
+                rows=partial(split, count=count, held_out=True),
                 rates={"": 0.0, "calibrators.bic": 1.0},
                 freeze_statistics=True,
                 calibrators=frozenset({"bic"}),

@@ -5,18 +5,45 @@ the module's output.
 """
 
 from dataclasses import replace
-from typing import Literal
+from functools import partial
+from typing import Literal, cast
 
+import torch
 from pydantic import Field, NonNegativeFloat, PositiveInt
+from torch.nn import functional as F
 
 from cafeboost.core.errors import InputError
+from cafeboost.nn.means import class_means
 from cafeboost.recipe.schedule import Schedule
-from cafeboost.training.actions.dictionary import FillDictionary, RefreshDictionary
 from cafeboost.training.losses.distillation import FeatureDistillation
 from cafeboost.training.method import AddOn
 from cafeboost.training.networks.debias import DebiasNeck
-from cafeboost.training.networks.net import Net
-from cafeboost.training.stage import Plan, Stage, Task
+from cafeboost.training.networks.net import Net, Source
+from cafeboost.training.stage import Phase, Plan, Stage, Task
+
+
+def _module(net: Net) -> DebiasNeck:
+    return cast(DebiasNeck, net.necks["cafeboost"])
+
+
+def fill_dictionary(phase: Phase, random: bool) -> None:
+    """Line 5: writes the rows of the phase's new classes, which are the means of their backbone features."""
+    module, features, task = _module(phase.net), phase.features(source="pooled"), phase.task
+    if task.index:
+        module.dictionary[task.old :] = class_means(features, phase.labels, task.classes)[task.old :]
+    else:
+        module.fill(features, phase.labels, task.classes)
+    if random:  # a control: random directions of the same lengths
+        rows = module.dictionary[task.old :]
+        noise = torch.randn(rows.shape, generator=phase.stream("dictionary")).to(rows)
+        rows.copy_(F.normalize(noise) * rows.norm(dim=1, keepdim=True))
+        if not task.index:
+            module.start_attention(features)
+
+
+def refresh_dictionary(phase: Phase, momentum: float, source: Source) -> None:
+    """Equation 11: moves each row towards the present mean of its class's exemplars."""
+    _module(phase.net).refresh(phase.features(phase.kept, source), phase.labels[phase.kept], momentum)
 
 
 class CafeBoost(AddOn):
@@ -69,7 +96,7 @@ class CafeBoost(AddOn):
             if self.w0 == "head":
                 net.head.widen(neck.w2.out_features)
         if self._adds_rows(task):
-            net.get_submodule("necks.cafeboost").add_rows(task.new)  # type: ignore[operator]
+            _module(net).add_rows(task.new)
 
     def plan(self, plan: Plan, task: Task) -> Plan:
         self.need_forgetting(task)
@@ -81,7 +108,7 @@ class CafeBoost(AddOn):
             plan = plan.edit("main", rates=slower, freeze_statistics=self.freeze_statistics)
         if self.control == "slow-backbone":
             return plan
-        fill = (FillDictionary(random=self.control == "random-dictionary"),) * self._adds_rows(task)
+        fill = (partial(fill_dictionary, random=self.control == "random-dictionary"),) * self._adds_rows(task)
         undecayed = frozenset({"necks.cafeboost.w[34]"} if self.attention == "similarity" else ())
         if not task.index:  # lines 2 to 7
             module_stage = Stage("module", "extend", fill, self.module, always_augment=self.augment, no_decay=undecayed)
@@ -96,7 +123,8 @@ class CafeBoost(AddOn):
             role = "feature" if self.distil == "x" else "backbone feature"
             plan = plan.with_term("main", role, replace(feature, source="pooled"))
         if task.exemplars and not self.control:  # line 19
-            refresh = RefreshDictionary(self.momentum, "pooled" if self.refresh_from == "x" else "features")
+            source: Source = "pooled" if self.refresh_from == "x" else "features"
+            refresh = partial(refresh_dictionary, momentum=self.momentum, source=source)
             plan = plan.add(Stage("refresh", "remember", (refresh,)))
         return plan
 

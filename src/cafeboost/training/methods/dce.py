@@ -17,26 +17,17 @@ from cafeboost.training.stage import Loss, Phase, Plan, Rows, Step, Task, Watche
 Weighting = Literal["top-n", "variant1", "variant2"]
 
 
-@dataclass(frozen=True)
-class FindNeighbours:
+def find_neighbours(phase: Phase, wanted: int, weighting: Weighting, augmented: bool, among: Rows | None) -> None:
     """Notes each row's neighbours among the new classes' images, as the teacher sees them, and the weights."""
-
-    count: int
-    weighting: Weighting
-    augmented: bool
-    among: Rows | None = None
-
-    def __call__(self, phase: Phase) -> None:
-        rows = self.among(phase) if self.among else torch.arange(len(phase.labels), device=phase.labels.device)
-        candidates = rows[phase.labels[rows] >= phase.task.old]
-        count = min(self.count, len(candidates) - 1)
-        if count < self.count and "neighbours" not in phase.notes:
-            phase.progress.note(f"the new classes have so few images that each gets {count} neighbours")
-        features = phase.teacher_features(self.augmented)
-        cosines, phase.notes["neighbours"] = nearest_neighbours(features, candidates, count)
-        shares = (cosines if self.weighting == "variant2" else torch.zeros_like(cosines)).softmax(1)
-        theirs = shares * (2 / 3 if self.weighting == "variant1" else 1 / 2)
-        phase.notes["weights"] = torch.cat([1 - theirs.sum(1, keepdim=True), theirs], dim=1)
+    rows = among(phase) if among else torch.arange(len(phase.labels), device=phase.labels.device)
+    candidates = rows[phase.labels[rows] >= phase.task.old]
+    count = min(wanted, len(candidates) - 1)
+    if count < wanted and "neighbours" not in phase.notes:
+        phase.progress.note(f"the new classes have so few images that each gets {count} neighbours")
+    cosines, phase.notes["neighbours"] = nearest_neighbours(phase.teacher_features(augmented), candidates, count)
+    shares = (cosines if weighting == "variant2" else torch.zeros_like(cosines)).softmax(1)
+    theirs = shares * (2 / 3 if weighting == "variant1" else 1 / 2)
+    phase.notes["weights"] = torch.cat([1 - theirs.sum(1, keepdim=True), theirs], dim=1)
 
 
 def fill_table(phase: Phase) -> None:
@@ -99,7 +90,9 @@ class DCE(AddOn):
         if self.blend == "probabilities" and not isinstance(main.criterion, Likelihood):
             raise InputError("dce cannot blend probabilities under a loss that has no softmax; set dce.blend=logits")
         plan = plan.edit("main", criterion=CollidingEffect(main.criterion, self.blend == "probabilities", exact))
-        search = FindNeighbours(self.neighbours, self.weights, augmented=exact, among=main.rows)
+        search = partial(
+            find_neighbours, wanted=self.neighbours, weighting=self.weights, augmented=exact, among=main.rows
+        )
         if exact:
             return plan.edit("main", before_epoch=(*main.before_epoch, search))
         return plan.edit("main", setup=(*main.setup, search, fill_table), watch=(*main.watch, UpdateTable()))

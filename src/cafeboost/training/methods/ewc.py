@@ -5,6 +5,7 @@ This file uses public names only.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from pydantic import NonNegativeFloat, PositiveFloat
@@ -26,24 +27,18 @@ def _by_name(module: nn.Module) -> dict[str, Tensor]:
     return {name.replace(" ", "."): tensor for name, tensor in module.named_buffers()}
 
 
-@dataclass(frozen=True)
-class MeasureFisher:
+def measure_fisher(phase: cb.Phase, batch_size: int, cap: float) -> None:
     """Averages the squared gradients of batches, and blends that with the old estimate by the classes' shares."""
-
-    batch_size: int
-    cap: float
-
-    def __call__(self, phase: cb.Phase) -> None:
-        fisher, old = _by_name(phase.net.lasting["ewc"]), _by_name(phase.net.temporary["ewc"])
-        sums, batches = {name: torch.zeros_like(each) for name, each in fisher.items()}, 0
-        rows = torch.arange(phase.fresh, device=phase.labels.device)
-        for gradients in phase.gradients(cb.CrossEntropy(), rows, self.batch_size):
-            batches += 1
-            for name in sums.keys() & gradients.keys():
-                sums[name] += gradients[name].square()
-        share = phase.task.new / phase.task.classes
-        for name, total in sums.items():
-            fisher[name].lerp_((total / max(1, batches)).clamp(max=self.cap), share if name in old else 1.0)
+    fisher, old = _by_name(phase.net.lasting["ewc"]), _by_name(phase.net.temporary["ewc"])
+    sums, batches = {name: torch.zeros_like(each) for name, each in fisher.items()}, 0
+    rows = torch.arange(phase.fresh, device=phase.labels.device)
+    for gradients in phase.gradients(cb.CrossEntropy(), rows, batch_size):
+        batches += 1
+        for name in sums.keys() & gradients.keys():
+            sums[name] += gradients[name].square()
+    share = phase.task.new / phase.task.classes
+    for name, total in sums.items():
+        fisher[name].lerp_((total / max(1, batches)).clamp(max=cap), share if name in old else 1.0)
 
 
 @dataclass(frozen=True)
@@ -77,7 +72,8 @@ class EWC(cb.Base):
         net.temporary["ewc"] = ByParameter({name: weights[name] for name in known})
 
     def plan(self, plan: cb.Plan, task: cb.Task) -> cb.Plan:
-        plan = plan.add(cb.Stage("fisher", "remember", (MeasureFisher(plan["main"].schedule.batch_size, self.cap),)))
+        measure = partial(measure_fisher, batch_size=plan["main"].schedule.batch_size, cap=self.cap)
+        plan = plan.add(cb.Stage("fisher", "remember", (measure,)))
         if not task.index:
             return plan.edit("main", without=frozenset({"ewc"}))  # so it is the base phase that other methods train
         plan = plan.edit("main", criterion=cb.CrossEntropy(new_only=task.new > 1))

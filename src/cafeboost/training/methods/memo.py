@@ -4,10 +4,10 @@ from pydantic import NonNegativeFloat
 
 from cafeboost.training.actions import branching
 from cafeboost.training.method import Base
-from cafeboost.training.methods.wa import AlignWeights
+from cafeboost.training.methods.wa import with_aligning
 from cafeboost.training.networks.backbone import Backbone
 from cafeboost.training.networks.net import Net
-from cafeboost.training.stage import Plan, Stage, Task
+from cafeboost.training.stage import Plan, Task
 
 
 class MEMO(Base):
@@ -38,4 +38,4 @@ class MEMO(Base):
             return plan
         frozen = plan["main"].evaluating | (set() if self.train_shared else {"backbone.stem"})
         plan = plan.edit("main", rates=dict.fromkeys(frozen, 0.0) | {"head": self.head_rate}, evaluating=frozen)
-        return plan.add(Stage("align", "calibrate", (AlignWeights(self.name),))) if task.new else plan
+        return with_aligning(plan, task, self.name)

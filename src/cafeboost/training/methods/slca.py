@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import torch
@@ -73,20 +74,15 @@ def copy_head(phase: Phase) -> None:
     phase.net.get_submodule("calibrators.slca.head").load_state_dict(phase.net.head.state_dict())
 
 
-@dataclass(frozen=True)
-class DrawFeatures:
+def draw_features(phase: Phase, count: int) -> tuple[Tensor, Tensor]:
     """Draws from every class's Gaussian. An older class's mean is shortened more, by up to a tenth."""
-
-    count: int
-
-    def __call__(self, phase: Phase) -> tuple[Tensor, Tensor]:
-        gaussians, blocks = _gaussians(phase.net), phase.net.head.weights
-        factors = [0.9 + 0.1 * (index + 1) / len(blocks) for index, block in enumerate(blocks) for _ in block]
-        drawn = []
-        for label, factor in enumerate(factors):
-            root, mean = torch.linalg.cholesky(gaussians.covariance(label)), gaussians.means[label]
-            drawn.append(factor * mean + (torch.randn(self.count, len(root)).double() @ root.T).to(mean))
-        return torch.cat(drawn), torch.arange(len(factors)).repeat_interleave(self.count)
+    gaussians, blocks = _gaussians(phase.net), phase.net.head.weights
+    factors = [0.9 + 0.1 * (index + 1) / len(blocks) for index, block in enumerate(blocks) for _ in block]
+    drawn = []
+    for label, factor in enumerate(factors):
+        root, mean = torch.linalg.cholesky(gaussians.covariance(label)), gaussians.means[label]
+        drawn.append(factor * mean + (torch.randn(count, len(root)).double() @ root.T).to(mean))
+    return torch.cat(drawn), torch.arange(len(factors)).repeat_interleave(count)
 
 
 @dataclass(frozen=True)
@@ -139,7 +135,7 @@ class SLCA(Base):
             "calibrate",
             (copy_head,),
             self.align,
-            draw=DrawFeatures(self.draws),
+            draw=partial(draw_features, count=self.draws),
             rates={"": 0.0, "calibrators.slca": 1.0},
             calibrators=frozenset({"slca"}),
             criterion=NormalisedLogits(self.temperature),

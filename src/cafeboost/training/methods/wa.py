@@ -1,6 +1,6 @@
 """Zhao et al., "Maintaining Discrimination and Fairness in Class Incremental Learning", CVPR 2020."""
 
-from dataclasses import dataclass
+from functools import partial
 
 import torch
 from pydantic import PositiveFloat
@@ -10,21 +10,20 @@ from cafeboost.training.method import Base
 from cafeboost.training.stage import Phase, Plan, Stage, Task
 
 
-@dataclass(frozen=True)
-class AlignWeights:
-    """Scales the new classes' weights to the old ones' mean length."""
+def align_weights(phase: Phase, method: str) -> None:
+    """Scales the new classes' weights to the old ones' mean length. `method` has the setting `head_rate`."""
+    *old, new = phase.net.head.weights
+    factor = torch.cat(old).norm(dim=1).mean() / new.norm(dim=1).mean()
+    new.mul_(factor)
+    if factor > 1:
+        phase.progress.note(
+            f"{method} lengthened the new classes' weights {factor:.2f} times, which favours them further; "
+            f"it needs longer increments or a higher {method}.head_rate, so that they outgrow the old ones"
+        )
 
-    method: str  # which has the setting `head_rate`
 
-    def __call__(self, phase: Phase) -> None:
-        *old, new = phase.net.head.weights
-        factor = torch.cat(old).norm(dim=1).mean() / new.norm(dim=1).mean()
-        new.mul_(factor)
-        if factor > 1:
-            phase.progress.note(
-                f"{self.method} lengthened the new classes' weights {factor:.2f} times, which favours them further; "
-                f"it needs longer increments or a higher {self.method}.head_rate, so that they outgrow the old ones"
-            )
+def with_aligning(plan: Plan, task: Task, method: str) -> Plan:
+    return plan.add(Stage("align", "calibrate", (partial(align_weights, method=method),))) if task.new else plan
 
 
 class WA(Base):
@@ -46,4 +45,4 @@ class WA(Base):
             return plan
         rates = {"head" if self.fast_biases else "head.weights": self.head_rate}
         plan = shared_by_class_count(plan.edit("main", rates=rates), task, self.temperature)
-        return plan.add(Stage("align", "calibrate", (AlignWeights(self.name),))) if task.new else plan
+        return with_aligning(plan, task, self.name)
