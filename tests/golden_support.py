@@ -58,7 +58,7 @@ def output(features=None, logits=None, similarities=None, maps=()):
 
 
 def step(task, out, teacher=None, labels=None, net=None, notes=None, rows=None, peek=None):
-    return Step(net, task, notes, rows, labels, out, lambda: teacher, peek)
+    return Step(net, task, notes, rows, labels, out, lambda: teacher, peek, {}, None, None)
 
 
 def total(stage, batch):

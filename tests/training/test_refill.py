@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+from golden_support import step
 from support import PROBE, TASKS, labels, tiny, toy_images, trained
 
 from cafeboost import Recipe
 from cafeboost.training.method import plan_of
-from cafeboost.training.stage import Notes, Step, Task
+from cafeboost.training.stage import Notes, Task
 from cafeboost.training.tensors import in_torch
 
 
@@ -42,8 +43,8 @@ def test_the_stand_ins_loss_trains_only_the_head(tmp_path):
     net, task = trained(tmp_path / "model", recipe, TASKS[:2]).model.encoder.net.requires_grad_(), Task(1, 4, 2, 4)
     means, out = net.calibrators["refill"].means, net(PROBE.pixels[[12, 15]])
     notes = Notes({"stands for": torch.tensor([3, 0, 1])})
-    step = Step(net, task, notes, torch.tensor([2, 0]), torch.tensor([4, 5]), out, None, None)
-    loss = plan_of(recipe, task)["main"].terms["stand-ins"](step)
+    batch = step(task, out, labels=torch.tensor([4, 5]), net=net, notes=notes, rows=torch.tensor([2, 0]))
+    loss = plan_of(recipe, task)["main"].terms["stand-ins"](batch)
 
     surprises = [
         -net.head((out.features[row] - means[own] + means[old])[None])[1].log_softmax(1)[0, old]

@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from golden_support import step
 from support import (
     PROBE,
     TASKS,
@@ -24,7 +25,7 @@ from cafeboost.training.engine.optimizer import Muon, orthogonalised
 from cafeboost.training.losses.classification import CrossEntropy
 from cafeboost.training.networks.net import Net
 from cafeboost.training.networks.winograd import WinogradConv
-from cafeboost.training.stage import Plan, Stage, Step, Task
+from cafeboost.training.stage import Plan, Stage, Task
 
 
 def quick(method="rda", **settings):
@@ -114,7 +115,7 @@ def test_each_member_of_an_ensemble_learns_as_if_it_were_alone():
     plan = method.plan(
         Plan((Stage("main", "main", schedule=Schedule(epochs=1), criterion=CrossEntropy(smoothing=0.1)),)), task
     )
-    plan["main"].criterion(Step(net, task, {}, truth, truth, net.finish(backbone(images)), None, None)).backward()
+    plan["main"].criterion(step(task, net.finish(backbone(images)), labels=truth, net=net)).backward()
     assert not torch.equal(*(member.stem.conv.weight for member in backbone.members))
     for member, rows in zip(backbone.members, net.head.weights[0].chunk(2, dim=1), strict=True):
         alone = F.cross_entropy(F.linear(member(images).pooled, rows, net.head.biases[0]), truth, label_smoothing=0.1)

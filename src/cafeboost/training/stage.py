@@ -72,10 +72,6 @@ class Phase(Protocol):
         """Return a generator that depends on the seed, the task and `purpose` alone."""
 
 
-def _absent(*_: Any) -> Any:
-    raise NotImplementedError("this step was not made by the engine")
-
-
 @dataclass(frozen=True, eq=False)
 class Step:
     """What a loss sees: one batch."""
@@ -88,9 +84,9 @@ class Step:
     out: Output
     consult_teacher: Callable[[], Output]
     peek: Callable[[Tensor], Output]  # the student's output for other rows, without gradient
-    carried: dict[str, Tensor] = field(default_factory=dict)  # the phase's
-    batch: Callable[[Tensor], "Step"] = _absent  # a step for other rows, augmented anew and with gradient
-    run: Callable[[Backbone], BackboneOutput] = _absent  # another backbone's output for this step's views
+    carried: dict[str, Tensor]  # the phase's
+    batch: Callable[[Tensor], "Step"]  # a step for other rows, augmented anew and with gradient
+    run: Callable[[Backbone], BackboneOutput]  # another backbone's output for this step's views
 
     @property
     def teacher(self) -> Output:

@@ -37,11 +37,8 @@ class Feed:
     def __init__(self, work: Workspace) -> None:
         self.work, self.stage = work, work.stage
 
-    def begin_epoch(self) -> None:
-        pass
-
-    def ahead(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
-        """Yield the batches of an epoch, each when its images are ready."""
+    def epoch(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+        """Begin an epoch, and return its batches, each of which comes when its images are ready."""
         return iter(batches)
 
     def trunks(self, rows: Tensor, views: Tensor | None = None) -> Trunks:
@@ -90,7 +87,7 @@ class ImageFeed(Feed):
     def _teacher(self) -> Backbone:
         return self.work.teacher.backbone()
 
-    def ahead(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
+    def epoch(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         if self.static:
             yield from batches
             return
@@ -163,12 +160,13 @@ class DrawnFeed(Feed):
             self._features, self._labels = (each.clone() for each in self._drawn())
         self.rows = torch.arange(len(self._labels), device=work.runtime.device)
 
-    def begin_epoch(self) -> None:
+    def epoch(self, batches: Sequence[Tensor]) -> Iterator[Tensor]:
         features, labels = self._drawn()
         if features.shape != self._features.shape:
             raise InputError(f"stage {self.stage.name!r} must draw as many features in every epoch")
         self._features.copy_(features)  # in place, for a CUDA graph's sake
         self._labels.copy_(labels)
+        return iter(batches)
 
     def step(self, rows: Tensor, views: Tensor | None = None) -> Step:
         work = self.work

@@ -41,12 +41,12 @@ def train(work: Workspace, optimizer: Optimizer, first_epoch: int = 0) -> Iterat
             with torch.no_grad():
                 for action in stage.before_epoch:
                     action(work)
-                feed.begin_epoch()
+                batches = feed.epoch(shuffled.split(sizes))
             work.net.train()
             work.net.backbone.train(not stage.freeze_statistics)
             for name in stage.evaluating:
                 work.net.get_submodule(name).eval()
-            for step, batch in enumerate(feed.ahead(shuffled.split(sizes))):
+            for step, batch in enumerate(batches):
                 optimizer.set_rate(schedule.rate(epoch, step, len(sizes)))
                 history[step] = update(batch)
                 work.progress.worked(cost * len(batch))

@@ -24,9 +24,7 @@ class APER(Frozen):
     """Join the pretrained network's own feature to the adapted one. RanPAC does not."""
 
     def backbone_from(self, given: Backbone) -> Backbone:
-        adapted = Adapted(given, self.with_plain)
-        adapted.add(self.width)
-        return adapted
+        return Adapted(given, self.width, self.with_plain)
 
     def head(self, width: int) -> Head:
         return CosineHead(width)

@@ -24,10 +24,11 @@ class Components(Backbone):
     Each of the three parts has a parameter for every task: blocks x components x values.
     """
 
-    def __init__(self, backbone: Backbone, blocks: tuple[int, ...], length: int) -> None:
+    def __init__(self, backbone: Backbone, blocks: tuple[int, ...], length: int, count: int) -> None:
         super().__init__()
         self.transformer, self.width, self.blocks, self.length = Transformer(backbone), backbone.width, blocks, length
         self.keys, self.attention, self.prompts = nn.ParameterList(), nn.ParameterList(), nn.ParameterList()
+        self.add(count)
 
     def add(self, count: int) -> None:
         """Add components of unit length, at right angles to each other and to the old ones while there is room."""
@@ -77,9 +78,7 @@ class CodaPrompt(Base):
     """Weight of the penalty on components that are not orthonormal."""
 
     def backbone_from(self, given: Backbone) -> Backbone:
-        components = Components(given, self.blocks, self.length)
-        components.add(self.components)
-        return components
+        return Components(given, self.blocks, self.length, self.components)
 
     def grow(self, net: Net, task: Task) -> None:
         assert isinstance(net.backbone, Components)

@@ -97,9 +97,7 @@ class EASE(Base):
     """The weight of all the other subspaces together, beside a class's own."""
 
     def backbone_from(self, given: Backbone) -> Backbone:
-        adapted = Adapted(given)
-        adapted.add(self.width)
-        return adapted
+        return Adapted(given, self.width)
 
     def head(self, width: int) -> Head:
         return Prototypes(width, self.alpha)

@@ -26,11 +26,12 @@ class Adapter(nn.Module):
 class Adapted(Backbone):
     """Gives a transformer sets of adapters. Training runs the newest set; inference joins the features of all."""
 
-    def __init__(self, backbone: Backbone, with_plain: bool = False) -> None:
+    def __init__(self, backbone: Backbone, bottleneck: int, with_plain: bool = False) -> None:
         super().__init__()
         self.transformer, self.sets = Transformer(backbone), nn.ModuleList()
         self.with_plain = with_plain  # the feature without any adapter follows the others
         self.width = backbone.width * with_plain
+        self.add(bottleneck)
 
     def add(self, bottleneck: int) -> None:
         width = self.transformer.width
