@@ -1,16 +1,20 @@
 """CafeBoost against its paper's equations, computed here with NumPy one image at a time, and its Algorithm 1."""
 
 import copy
+from functools import partial
 
 import numpy as np
 import pytest
+import support
 import torch
-from support import PROBE, TASKS, differences, memory_of, state_of, tiny, trained
+from support import PROBE, TASKS, differences, memory_of, state_of, trained
 
 from cafeboost import InputError, Recipe
 from cafeboost.nn import CausalDebias, attention_figures
 from cafeboost.training.method import plan_of
 from cafeboost.training.stage import Task
+
+tiny = partial(support.tiny, backbone="tiny")
 
 
 def array(tensor):
@@ -68,8 +72,9 @@ def test_equation_11(source, momentum, tmp_path):
 
 @pytest.mark.parametrize("host", ["lucir", "icarl"])
 def test_algorithm_1_trains_what_it_should(host, tmp_path):
-    plain = trained(tmp_path / "host", tiny(host), TASKS[:1])
-    boosted = trained(tmp_path / "boosted", tiny(f"{host}+cafeboost"), TASKS[:1])
+    with_batch_norm = {"backbone": "small"}  # whose statistics must stay too
+    plain = trained(tmp_path / "host", tiny(host, **with_batch_norm), TASKS[:1])
+    boosted = trained(tmp_path / "boosted", tiny(f"{host}+cafeboost", **with_batch_norm), TASKS[:1])
     changed = differences(plain, boosted)
     assert "head.weights.0" in changed
     assert not [name for name in changed if name.startswith("backbone.")]
@@ -136,11 +141,11 @@ def test_a_growing_dictionary_has_a_row_for_every_class(tmp_path):
 def test_without_a_dictionary_the_module_is_linear(tmp_path):
     net = trained(tmp_path / "model", tiny("lucir+cafeboost", cafeboost={"control": "no-dictionary"})).model.encoder.net
     out, neck = net(PROBE.pixels), net.necks["cafeboost"]
-    torch.testing.assert_close(out.features, neck.w1(out.pooled) @ neck.w0.weight[:, :128].T)
+    torch.testing.assert_close(out.features, neck.w1(out.pooled) @ neck.w0.weight[:, : net.head.width].T)
 
 
 def test_the_slow_backbone_control_at_full_rate_is_the_host(tmp_path):
-    settings = {"increments": {"lr": 0.02}}
+    settings = {"increments": {"lr": 0.02}, "backbone": "small"}
     control = tiny("lucir+cafeboost", cafeboost={"control": "slow-backbone", "backbone_rate": 1}, **settings)
     assert differences(trained(tmp_path / "a", control), trained(tmp_path / "b", tiny("lucir", **settings))) == []
 

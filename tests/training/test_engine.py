@@ -1,9 +1,11 @@
 import re
+import shutil
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 import pytest
+import support
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -19,7 +21,6 @@ from support import (
     memory_of,
     scores_of,
     state_of,
-    tiny,
     toy_images,
     trained,
     trained_with_stops,
@@ -39,24 +40,42 @@ from cafeboost.training.methods.mer import MER, Removal, TrackDrift
 from cafeboost.training.stage import Stage
 
 SOURCE = Path(cafeboost.__file__).parent
+tiny = partial(support.tiny, backbone="tiny")
+with_batch_norm = partial(support.tiny, backbone="small")  # twice as dear, so only where its statistics matter
+
+
+@pytest.fixture(scope="module")
+def lucir_trained_once(tmp_path_factory):
+    home = tmp_path_factory.mktemp("lucir")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CAFEBOOST_CACHE", str(home / "cache"))
+        return trained(home / "model", tiny("lucir"), TASKS[:1]), home / "cache"
+
+
+@pytest.fixture
+def cached_lucir(lucir_trained_once, private_cache):
+    """A learner after LUCIR's base phase, which is then in this test's cache."""
+    learner, cache = lucir_trained_once
+    shutil.copytree(cache, private_cache)
+    return learner
 
 
 @pytest.mark.parametrize(
-    ("first", "second"),
+    ("first", "second", "recipe"),
     [
-        ("lucir", "lucir+cafeboost"),
-        ("lucir+cafeboost", "lucir+dde+geodl+cscct+balanced"),
-        ("icarl", "icarl+cafeboost"),
-        ("finetune", "bic"),
+        ("lucir", "lucir+cafeboost", with_batch_norm),
+        ("lucir+cafeboost", "lucir+dde+geodl+cscct+balanced", tiny),
+        ("icarl", "icarl+cafeboost", tiny),
+        ("finetune", "bic", tiny),
     ],
 )
-def test_a_base_phase_is_shared_and_cached_equals_uncached(first, second, tmp_path):
-    trained(tmp_path / "first", tiny(first), TASKS[:1])
+def test_a_base_phase_is_shared_and_cached_equals_uncached(first, second, recipe, tmp_path):
+    trained(tmp_path / "first", recipe(first), TASKS[:1])
     progress = Recorder()
-    cached = trained(tmp_path / "cached", tiny(second), TASKS[:2], progress=progress)
+    cached = trained(tmp_path / "cached", recipe(second), TASKS[:2], progress=progress)
     assert cached.model.from_cache
     assert sum(stage == "main" for stage, *_ in progress.epochs) == 2  # the increment's only
-    assert differences(cached, trained(tmp_path / "uncached", tiny(second), TASKS[:2], UNCACHED)) == []
+    assert differences(cached, trained(tmp_path / "uncached", recipe(second), TASKS[:2], UNCACHED)) == []
 
 
 @pytest.mark.parametrize(
@@ -73,14 +92,13 @@ def test_a_base_phase_is_shared_and_cached_equals_uncached(first, second, tmp_pa
         ("lucir", {}, replace(TASKS[0], labels=TASKS[0].labels.flip(0))),
     ],
 )
-def test_another_base_phase_is_not_taken_from_the_cache(method, settings, images, tmp_path):
-    trained(tmp_path / "first", tiny("lucir", backbone="tiny"), TASKS[:1])
-    assert not trained(tmp_path / "second", tiny(method, backbone="tiny", **settings), [images]).model.from_cache
+def test_another_base_phase_is_not_taken_from_the_cache(method, settings, images, cached_lucir, tmp_path):
+    assert not trained(tmp_path / "second", tiny(method, **settings), [images]).model.from_cache
 
 
 def test_later_stages_of_a_base_phase_are_cached_too(tmp_path):
     def stages_trained(name, **settings):
-        recipe, progress = tiny("lucir+cafeboost", backbone="tiny", cafeboost=settings), Recorder()
+        recipe, progress = tiny("lucir+cafeboost", cafeboost=settings), Recorder()
         return trained(tmp_path / name, recipe, TASKS[:1], progress=progress), {each[0] for each in progress.epochs}
 
     (first, all_stages), (second, no_stage) = stages_trained("a"), stages_trained("b", backbone_rate=0.5)
@@ -92,7 +110,7 @@ def test_the_cache_watches_the_public_modules_and_refuses_to_watch_nothing(tmp_p
     assert {SOURCE / "nn" / "debias.py", SOURCE / "training" / "engine" / "loop.py"} <= set(base_cache.training_code())
     monkeypatch.setattr(base_cache, "TRAINING_CODE", (*base_cache.TRAINING_CODE, "moved/*.py"))
     progress = Recorder()
-    trained(tmp_path / "model", tiny("lucir", backbone="tiny"), TASKS[:1], progress=progress)
+    trained(tmp_path / "model", tiny("lucir"), TASKS[:1], progress=progress)
     assert progress.notes == ["the base phase will not be cached: the package has no source file moved/*.py"]
 
 
@@ -137,13 +155,12 @@ def test_the_cache_sees_a_module_setting_that_is_no_tensor(tmp_path):
     assert not trained(tmp_path / "second", tiny("podnet", podnet={"radius": 3}), TASKS[:1]).model.from_cache
 
 
-def test_a_damaged_cache_entry_is_trained_again(tmp_path, private_cache):
-    first = trained(tmp_path / "first", tiny("lucir"), TASKS[:1])
+def test_a_damaged_cache_entry_is_trained_again(cached_lucir, tmp_path, private_cache):
     (file,) = private_cache.rglob("*.safetensors")
     file.write_bytes(file.read_bytes()[:-1] + b"?")
     second = trained(tmp_path / "second", tiny("lucir"), TASKS[:1])
     assert not second.model.from_cache
-    assert differences(first, second) == []
+    assert differences(cached_lucir, second) == []
     assert trained(tmp_path / "third", tiny("lucir"), TASKS[:1]).model.from_cache
 
 
@@ -156,8 +173,7 @@ def test_a_resumed_base_phase_is_cached_only_if_it_was_trained_one_way(first_pre
     assert trained(tmp_path / "next", tiny("lucir"), TASKS[:1]).model.from_cache == shared
 
 
-def test_a_cache_hit_is_remembered_through_a_stop(tmp_path):
-    trained(tmp_path / "host", tiny("lucir"), TASKS[:1])
+def test_a_cache_hit_is_remembered_through_a_stop(cached_lucir, tmp_path):
     resumed = trained_with_stops(tmp_path / "model", tiny("lucir+cafeboost"), TASKS[:1], CPU)
     assert resumed.model.from_cache
 
@@ -205,7 +221,7 @@ class HeadOnly(AddOn):
 def test_training_on_cached_features_is_training_on_the_plain_and_mirrored_images(tmp_path):
     def outcome(live):
         progress = Recorder()
-        recipe = tiny("icarl+test-head-only", augment={"pad": 0}, **{"test-head-only": {"live": live}})
+        recipe = with_batch_norm("icarl+test-head-only", augment={"pad": 0}, **{"test-head-only": {"live": live}})
         return scores_of(trained(tmp_path / str(live), recipe, progress=progress), PROBE.pixels)["cnn"], progress.passes
 
     (live, live_passes), (cached, cached_passes) = outcome(True), outcome(False)
@@ -272,7 +288,7 @@ def test_the_teacher_is_the_previous_model_on_the_same_views(tmp_path):
             plan = plan.edit("main", rates={"": 0.0, task.rows_of(task.index)[0]: 1.0}, freeze_statistics=True)
             return plan.edit("main", always_augment=True).with_term("main", "gap", CompareTeacher(gaps))
 
-    trained(tmp_path / "model", tiny("replay+test-watch"))
+    trained(tmp_path / "model", with_batch_norm("replay+test-watch"))
     assert len(gaps) > 4
     assert max(gaps) < 1e-3
 
@@ -350,7 +366,11 @@ def test_batches_cover_every_image_and_none_is_alone(count, size):
 def test_a_last_batch_of_one_image_trains_even_where_maps_shrink_to_a_point(tmp_path):
     images = toy_images(range(3), 11, side=6)
     assert len(images) % 16 == 1
-    assert scores_of(trained(tmp_path / "model", tiny("lucir"), [images]), images.pixels)["cnn"].isfinite().all()
+    assert (
+        scores_of(trained(tmp_path / "model", with_batch_norm("lucir"), [images]), images.pixels)["cnn"]
+        .isfinite()
+        .all()
+    )
 
 
 def test_schedules():
@@ -409,7 +429,7 @@ def test_weights_that_the_last_update_spoils_are_not_committed(tmp_path):
 
 @pytest.mark.parametrize("method", ["lucir", "lucir+geodl"])
 def test_finite_weights_with_outputs_that_overflow_are_not_committed(method, tmp_path):
-    recipe = tiny(method, increments={"epochs": 1, "batch_size": 64, "lr": 1e12})
+    recipe = with_batch_norm(method, increments={"epochs": 1, "batch_size": 64, "lr": 1e12})
     with pytest.raises(DivergedError, match=r"outputs are not finite after epoch 1 \(phase 1"):
         trained(tmp_path / "model", recipe)
     assert Learner.open(tmp_path / "model").model.updates == 1

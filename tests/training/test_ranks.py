@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -160,7 +161,11 @@ def test_learn_streams_on_three_ranks(tmp_path, call):
     photos = as_files(toy_images(range(3), 7), tmp_path / "photos")
     flags = [photos, "--method", "icarl", "--backbone", "tiny", "--preset", "demo", "--device", "cpu"]
     flags += ["--set", "augment.crop=10", "--set", "base_phase.batch_size=8"]
-    agent = torchrun(3, "-m", "cafeboost", "learn", tmp_path / "together", *flags, **PIPES)
+    # Forked ranks share the agent's import of torch, which is most of this test's time.
+    start = ["--start-method", "fork" if sys.platform == "linux" else "spawn", "--run-path"]
+    agent = torchrun(
+        3, *start, Path(cb.__file__).with_name("__main__.py"), "learn", tmp_path / "together", *flags, **PIPES
+    )
     printed, progress = agent.communicate(timeout=200)
     assert (agent.returncode, printed.count("Learned 21 images")) == (0, 1), progress
     assert call("learn", tmp_path / "alone", *flags).returncode == 0

@@ -1,6 +1,7 @@
 """Every base with every add-on."""
 
 import math
+from dataclasses import replace
 
 import pytest
 from support import (
@@ -23,6 +24,7 @@ from support import (
 from cafeboost import InputError, Learner, Recipe
 from cafeboost.recipe import registry
 from cafeboost.recipe.method import AddOnTraits, BaseTraits
+from cafeboost.training.networks.resnet import DESIGNS
 
 BASES = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, BaseTraits) and not cls.frozen]
 ADD_ONS = [name for name, cls in registry.BUILT_IN.items() if issubclass(cls, AddOnTraits)]
@@ -71,6 +73,12 @@ VARIANTS = [
 @pytest.fixture(autouse=True)
 def shared_base_phases(private_cache, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("CAFEBOOST_CACHE", str(tmp_path_factory.getbasetemp() / "shared cache"))
+
+
+@pytest.fixture(autouse=True)
+def narrow_resnet(monkeypatch):
+    """The variants need its BatchNorm and its three maps, and not its width."""
+    monkeypatch.setitem(DESIGNS, "small", replace(DESIGNS["small"], widths=(8, 16, 24)))
 
 
 @pytest.mark.parametrize(("stack", "reason"), REFUSED.items())
@@ -203,6 +211,9 @@ def test_the_published_networks_and_augmentations_train(preset, stack, tmp_path)
 
 
 def test_an_update_may_be_a_single_image(tmp_path):
-    recipe = tiny("lwf", backbone="resnet18", epochs=1, memory_per_class=0)
-    learner = trained(tmp_path / "model", recipe, [toy_images([0, 1], 2), toy_images([2], 1)], UNCACHED)
-    assert scores_of(learner, PROBE.pixels[:2])["cnn"].isfinite().all()
+    """Images this small leave maps of one point, from which BatchNorm can take no statistics."""
+    recipe, tasks = tiny("lwf", epochs=1, memory_per_class=0), [toy_images([0, 1], 2, 3), toy_images([2], 1, 3)]
+    progress = Recorder()
+    learner = trained(tmp_path / "model", recipe, tasks, UNCACHED, progress)
+    assert any("one image has no batch statistics" in note for note in progress.notes)
+    assert scores_of(learner, tasks[0].pixels)["cnn"].isfinite().all()

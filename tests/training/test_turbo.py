@@ -24,8 +24,15 @@ from cafeboost.training.building import build_backbone
 from cafeboost.training.engine.optimizer import Muon, orthogonalised
 from cafeboost.training.losses.classification import CrossEntropy
 from cafeboost.training.networks.net import Net
+from cafeboost.training.networks.speednet import WIDTHS
 from cafeboost.training.networks.winograd import WinogradConv
 from cafeboost.training.stage import Plan, Stage, Task
+
+
+@pytest.fixture(autouse=True)
+def narrow_speednet(monkeypatch):
+    """Muon and the read-out cost the cube of the width. The first stage stays wide enough for Winograd's method."""
+    monkeypatch.setitem(WIDTHS, "speed-small", WIDTHS["speed-small"]._replace(stages=(40, 32, 64)))
 
 
 def quick(method="rda", **settings):
