@@ -1,9 +1,10 @@
 """The language in which a method describes training. The engine performs it.
 
-Losses and actions are plain functions or frozen dataclasses. A closure would hide its settings from the cache.
+Losses are frozen dataclasses, and actions are plain functions, whose settings `functools.partial` binds. A closure
+would hide its settings from the cache.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, ClassVar, Literal, Protocol, get_args
@@ -14,7 +15,6 @@ from torch import Tensor
 from cafeboost.core.errors import InputError, unknown
 from cafeboost.core.progress import Progress
 from cafeboost.data.images import Images
-from cafeboost.encoders.taps import Viewpoint
 from cafeboost.recipe.method import Task
 from cafeboost.recipe.schedule import Schedule
 from cafeboost.training.networks.backbone import Backbone, BackboneOutput
@@ -47,13 +47,6 @@ class Phase(Protocol):
     progress: Progress
     past: Images | None  # every earlier training image; only an oracle may read it
 
-    @property
-    def fingerprints(self) -> Tensor:
-        """Holds a 64-bit checksum of each of the pool's images, on the CPU."""
-
-    def outputs(self, viewpoints: Collection[Viewpoint], taps: bool) -> Iterator[dict[Viewpoint, Output]]:
-        """Yield the finished net's output for the whole pool, a batch at a time. Nothing is kept."""
-
     def output(self, rows: Tensor | slice = slice(None), mirrored: bool = False) -> Output:
         """Return the net's present output, without augmentation and with the stage's necks and calibrators."""
 
@@ -79,10 +72,6 @@ class Phase(Protocol):
         """Return a generator that depends on the seed, the task and `purpose` alone."""
 
 
-def _absent(*_: Any) -> Any:
-    raise NotImplementedError("this step was not made by the engine")
-
-
 @dataclass(frozen=True, eq=False)
 class Step:
     """What a loss sees: one batch."""
@@ -95,9 +84,9 @@ class Step:
     out: Output
     consult_teacher: Callable[[], Output]
     peek: Callable[[Tensor], Output]  # the student's output for other rows, without gradient
-    carried: dict[str, Tensor] = field(default_factory=dict)  # the phase's
-    batch: Callable[[Tensor], "Step"] = _absent  # a step for other rows, augmented anew and with gradient
-    run: Callable[[Backbone], BackboneOutput] = _absent  # another backbone's output for this step's views
+    carried: dict[str, Tensor]  # the phase's
+    batch: Callable[[Tensor], "Step"]  # a step for other rows, augmented anew and with gradient
+    run: Callable[[Backbone], BackboneOutput]  # another backbone's output for this step's views
 
     @property
     def teacher(self) -> Output:
@@ -163,7 +152,7 @@ class Stage:
     before_epoch: tuple[Action, ...] = ()
     criterion: Loss | None = None
     terms: Mapping[str, Loss] = field(default_factory=dict)  # added to the criterion, named by role
-    watch: tuple[Watcher, ...] = ()
+    watch: tuple[Watcher | Callable[[Step], None], ...] = ()
     evaluating: frozenset[str] = frozenset()  # modules, by name, that stay in evaluation mode
     draw: Draw | None = None  # makes each epoch's samples, always as many, in place of the pool's images
     no_decay: frozenset[str] = frozenset()  # parameters without weight decay, named as in `rates`
