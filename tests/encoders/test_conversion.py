@@ -17,6 +17,7 @@ import safetensors.numpy
 from photo_support import files_of, invoke, save_transformer, succeed, write_photos
 
 from cafeboost import CafeboostError, Compute, InputError, Learner, Progress, Recipe
+from cafeboost.core.arrays import digest_arrays
 from cafeboost.encoders import comparison, onnx_cache
 from cafeboost.encoders.onnx_encoder import OnnxEncoder
 from cafeboost.encoders.taps import Tap
@@ -38,14 +39,14 @@ class Notes(Progress):
 @pytest.fixture(scope="module")
 def each_trace_once():
     """Tracing is most of a conversion, and is the same for every precision."""
-    made, real = {}, conversion._traced
+    made, real = {}, conversion.traced
 
-    def remembered(original, taps, viewpoints):
-        if (key := (original.identity, *taps, *viewpoints)) not in made:
-            made[key] = real(original, taps, viewpoints)
+    def remembered(module, framing, taps, **more):
+        if (key := (digest_arrays(module.state_dict()), *taps, *module.viewpoints)) not in made:
+            made[key] = real(module, framing, taps, **more)
         return made[key]
 
-    with patch.object(conversion, "_traced", remembered):
+    with patch.object(conversion, "traced", remembered):
         yield real
 
 
@@ -115,7 +116,7 @@ def test_a_loss_or_a_failure_falls_back_with_a_note_unless_int8_was_asked_for(
         shop.learned(tmp_path / "asked", encoder="int8")
 
     monkeypatch.setattr(onnx_cache, "converted", lambda key, make, *code: make())
-    monkeypatch.setattr(conversion, "_traced", each_trace_once)
+    monkeypatch.setattr(conversion, "traced", each_trace_once)
     monkeypatch.setattr("torch.onnx.export", lambda *_, **__: {}["an operator"])
     assert shop.learned(tmp_path / "odd", notes := Notes()).info()["encoder"] == "torch"
     assert "stays in torch: 'an operator'" in notes.text
