@@ -281,6 +281,17 @@ def test_a_picture_is_served_only_while_its_file_is_what_was_learned(client, sho
     assert (covers["fig"], covers["nut"]) == (shop.photos("fig")[-1].id, shop.photos("nut")[0].id)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_a_sideways_photo_has_the_size_in_which_it_is_shown(client, kind):
+    exif = Image.Exif()
+    exif[274] = 6  # the camera was held on its side
+    Image.new("RGB", (40, 24), "red").save(file := io.BytesIO(), kind, exif=exif)
+    address = f"/v1/photos/{client.post('/v1/inbox', content=file.getvalue()).json()['photos'][0]['id']}"
+    about, shown = client.get(f"{address}/file").json(), Image.open(io.BytesIO(client.get(address).content))
+    assert (about["width"], about["height"], about["bytes"]) == (24, 40, len(file.getvalue()))
+    assert shown.size == (24, 40)
+
+
 def graph(encoder, taps):
     """The NumPy encoder in ONNX, so that a model on it can be exported."""
     pixels = ndonnx.argument(shape=("batch", 6, 6, 3), dtype=ndonnx.uint8)

@@ -83,12 +83,6 @@ def megapixels_to_decode(file: BinaryIO) -> float:
         return image.width * image.height / 1e6
 
 
-def picture_size(file: BinaryIO) -> tuple[int, int]:
-    """Return the width and the height from the header alone."""
-    with _explained(path := "the picture"), _decoding():
-        return _open(path, file).size
-
-
 def upright_size(source: str | BinaryIO) -> tuple[tuple[int, int], int]:
     """Return the width and the height that `open_picture` would give, and the orientation that EXIF states."""
     orientation = 1

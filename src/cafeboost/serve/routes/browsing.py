@@ -3,7 +3,8 @@
 import io
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any
@@ -15,7 +16,7 @@ from starlette.background import BackgroundTask
 from starlette.exceptions import HTTPException
 from starlette.responses import FileResponse
 
-from cafeboost.data.photos.decode import UnreadableError, picture_size
+from cafeboost.data.photos.decode import UnreadableError, upright_size
 from cafeboost.data.regions import Box
 from cafeboost.serve.pictures import content_of, fault_of, thumbnail
 from cafeboost.serve.replies import SOON, Json
@@ -49,18 +50,15 @@ def photos(service: Served, query: Annotated[schemas.Listing, Query()]) -> Json:
 def picture(service: Served, photo: Photo, query: Annotated[schemas.Sizing, Query()]) -> Response:
     """A photo of the ledger or of the inbox, as a JPEG."""
     service.last_shown = time.monotonic()
-    with _decoding, suppress(UnreadableError):
-        _, content, box = _original(service, photo)
-        if not fault_of(content):
-            return Response(thumbnail(content, query.size, box), media_type="image/jpeg")
-    raise HTTPException(404, "the original of this photo cannot be read")
+    with _decodable(service, photo) as (_, content, box):
+        return Response(thumbnail(content, query.size, box), media_type="image/jpeg")
 
 
 @router.get("/photos/{photo}/file", response_model=reply_schemas.File)
 def file(service: Served, photo: Photo) -> Json:
-    """The name and the size of a photo's original."""
-    path, content, _ = _original(service, photo)
-    width, height = picture_size(io.BytesIO(content))
+    """The name of a photo's original, and its size when it is upright."""
+    with _decodable(service, photo) as (path, content, _):
+        (width, height), _ = upright_size(io.BytesIO(content))
     return Json({"name": path.name.removeprefix(f"{photo}-"), "bytes": len(content), "width": width, "height": height})
 
 
@@ -96,6 +94,17 @@ def export(service: Served, query: Annotated[schemas.Exporting, Query()]) -> Fil
     finally:
         _exporting.release()
     return FileResponse(file, filename=file.name, background=BackgroundTask(folder.cleanup))
+
+
+@contextmanager
+def _decodable(service: Service, photo: str) -> Iterator[tuple[Path, bytes, Box]]:
+    """Wait for a turn to decode a photo's original, and refuse one that is damaged or too large."""
+    with _decoding, suppress(UnreadableError):
+        path, content, box = _original(service, photo)
+        if not fault_of(content):
+            yield path, content, box
+            return
+    raise HTTPException(404, "the original of this photo cannot be read")
 
 
 def _original(service: Service, photo: str) -> tuple[Path, bytes, Box]:
