@@ -52,7 +52,7 @@ bench-serve: .venv/.installed-dev
 
 bench-steps: .venv/.installed
 	$(BIN)/python benchmarks/engine.py --device cpu --rounds 9 --images 6400 --out results/benchmarks/engine-cpu.json
-	$(BIN)/python benchmarks/winograd.py --out results/benchmarks/winograd-cpu.json
+	$(BIN)/python benchmarks/winograd.py --out results/benchmarks
 
 laptop: .venv/.installed
 	$(WORK) sweeps/laptop.txt --jobs $(or $(JOBS),1)

@@ -1,6 +1,7 @@
 """Each network's speed with Winograd's convolution, relative to its speed with torch's own, on one CPU thread.
 
-The two alternate, and each round gives one ratio of CPU times.
+The two alternate, and each round gives one ratio of CPU times. Winograd's is forced on, also on a processor where
+cafeboost would not use it.
 """
 
 import argparse
@@ -16,7 +17,7 @@ from cafeboost import Compute
 from cafeboost.training.building import build_backbone
 from cafeboost.training.engine.allocator import keeping_freed_memory
 from cafeboost.training.engine.runtime import Runtime
-from cafeboost.training.networks.winograd import WinogradConv
+from cafeboost.training.networks import winograd
 
 BATCHES = {"small": 128, "speed-small": 128, "speed": 128, "resnet18-cifar": 32}
 
@@ -32,16 +33,17 @@ def seconds(backbone: torch.nn.Module, images: torch.Tensor) -> float:
 def speed_up(backbone: torch.nn.Module, images: torch.Tensor, rounds: int) -> dict[str, float]:
     ratios = []
     for _ in range(1 + rounds):
-        with patch.object(WinogradConv, "forward", torch.nn.Conv2d.forward):
+        with patch.object(winograd, "SUITS_PROCESSOR", False):
             ordinary = seconds(backbone, images)
-        ratios.append(ordinary / seconds(backbone, images))
+        with patch.object(winograd, "SUITS_PROCESSOR", True):
+            ratios.append(ordinary / seconds(backbone, images))
     return spread(ratios[1:])  # the first round warms up
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--out", type=Path, help="write the figures to this JSON file")
+    parser.add_argument("--out", type=Path, help="write the figures to this folder, in a file named for the processor")
     options, runtime, figures = parser.parse_args(), Runtime(Compute(device="cpu")), {}
     torch.set_num_threads(1)
     for name, batch in BATCHES.items():
@@ -50,8 +52,13 @@ def main() -> None:
         with keeping_freed_memory():
             uses = {"training": backbone, "inference": runtime.frozen(backbone)}
             figures[name] = {use: speed_up(each, images, options.rounds) for use, each in uses.items()}
-    processor = f"{platform.machine()}, {torch.backends.cpu.get_cpu_capability()}"
-    write({"rounds": options.rounds, "processor": processor, "speed_up": figures}, runtime, options.out)
+    capability = torch.backends.cpu.get_cpu_capability()
+    file = options.out and options.out / f"winograd-{capability.lower()}.json"
+    write(
+        {"rounds": options.rounds, "processor": f"{platform.machine()}, {capability}", "speed_up": figures},
+        runtime,
+        file,
+    )
 
 
 if __name__ == "__main__":

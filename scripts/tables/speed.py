@@ -13,9 +13,9 @@ def engine() -> str:
 
 
 def winograd() -> str:
-    figures = load("benchmarks/winograd-cpu.json")["speed_up"]
-    rows = ([f"`{name}`", *(each["median"] for each in uses.values())] for name, uses in figures.items())
-    return markdown(["network", "training", "inference"], rows)
+    figures = [load(f"benchmarks/winograd-{each}.json")["speed_up"] for each in ("avx2", "avx512")]
+    rows = ([f"`{name}`", *(use["median"] for each in figures for use in each[name].values())] for name in figures[0])
+    return markdown(["network", "AVX2, training", "AVX2, inference", "AVX-512, training", "AVX-512, inference"], rows)
 
 
 def peer() -> str:

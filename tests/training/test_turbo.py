@@ -23,6 +23,7 @@ from cafeboost.training.augment import Augmenter, draw_views
 from cafeboost.training.building import build_backbone
 from cafeboost.training.engine.optimizer import Muon, orthogonalised
 from cafeboost.training.losses.classification import CrossEntropy
+from cafeboost.training.networks import winograd
 from cafeboost.training.networks.net import Net
 from cafeboost.training.networks.speednet import WIDTHS
 from cafeboost.training.networks.winograd import WinogradConv
@@ -46,6 +47,7 @@ def test_winograd_gives_the_ordinary_convolution_and_its_gradients(count, side, 
     layer, x = WinogradConv(40, 24).requires_grad_(trains), torch.randn(count, 40, side, side, requires_grad=True)
     layer.bias, gradient = torch.nn.Parameter(torch.randn(24)), torch.randn(count, 24, side, side)
     wanted, ordinary = [x, layer.bias, *[layer.weight] * trains], torch.nn.Conv2d.forward(layer, x)
+    monkeypatch.setattr(winograd, "SUITS_PROCESSOR", True)
     monkeypatch.delattr(torch.nn.Conv2d, "forward")
     results = [(y, *torch.autograd.grad(y, wanted, gradient)) for y in (layer(x), ordinary)]
     for ours, theirs in zip(*results, strict=True):
@@ -53,9 +55,11 @@ def test_winograd_gives_the_ordinary_convolution_and_its_gradients(count, side, 
 
 
 @pytest.mark.parametrize(
-    ("channels", "shape"), [(8, (8, 8)), (40, (8, 12)), (40, (2, 2)), (40, (40, 40)), (40, (4, 4))]
+    ("suits", "channels", "shape"),
+    [(True, 8, (8, 8)), *((True, 40, each) for each in [(8, 12), (2, 2), (40, 40), (4, 4)]), (False, 40, (8, 8))],
 )
-def test_other_shapes_get_the_ordinary_kernel(channels, shape):
+def test_other_shapes_and_processors_get_the_ordinary_kernel(suits, channels, shape, monkeypatch):
+    monkeypatch.setattr(winograd, "SUITS_PROCESSOR", suits)
     layer, x = WinogradConv(channels, 8), torch.randn(16, channels, *shape)
     assert layer(x).equal(torch.nn.functional.conv2d(x, layer.weight, padding=1))
 

@@ -16,6 +16,8 @@ _TILE, _SPAN = 4, 6
 _TILES_AT_ONCE = 128  # so that a piece stays in the cache through all its steps
 # Outside these, the transforms cost more than they save.
 _FEWEST_CHANNELS, _FEWEST_PIXELS, _LONGEST_SIDE = 40, 512, 32
+# With AVX-512, torch's convolution can be twice as fast as its matrix product, which undoes the saving.
+SUITS_PROCESSOR = torch.backends.cpu.get_cpu_capability() != "AVX512"
 
 
 class Transforms(NamedTuple):
@@ -44,7 +46,7 @@ def _pays(x: Tensor) -> bool:
     plain = x.device.type == "cpu" and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     # One image alone is also how FLOPs are counted, and those must be the direct method's, as in the papers.
     large = count > 1 and channels >= _FEWEST_CHANNELS and count * height * width >= _FEWEST_PIXELS
-    return plain and large and _TILE <= height == width <= _LONGEST_SIDE
+    return SUITS_PROCESSOR and plain and large and _TILE <= height == width <= _LONGEST_SIDE
 
 
 class _Convolve(torch.autograd.Function):
