@@ -46,6 +46,10 @@ def flip(path, place=-5):
     path.write_bytes(content)
 
 
+def empty(path):
+    path.write_bytes(b"")
+
+
 @pytest.mark.parametrize("name", [name for name in JOBS if "=model" not in JOBS[name][0]])  # converting is slow
 @pytest.mark.thorough(every=3)
 def test_a_crash_or_an_error_anywhere_loses_nothing(name, tmp_path):
@@ -207,10 +211,14 @@ def test_a_run_that_was_moved_goes_on(tmp_path, monkeypatch):
     assert re.findall(r"phase (\d)/2 done", done.err) == ["1", "2"]
 
 
-@pytest.mark.parametrize("harm", [flip, Path.unlink, lambda path: flip(path, path.read_bytes().index(b": 1") + 2)])
+@pytest.mark.parametrize(
+    "harm", [flip, empty, Path.unlink, lambda path: flip(path, path.read_bytes().index(b": 1") + 2)]
+)
 def test_a_damaged_record_comes_back_from_its_spare(harm, model):
     before = files_of(model)
     harm(model / "model.json")
+    with pytest.raises(InputError, match="to get it back"):
+        Learner.create(model)
     for words in (["info", model], ["learn", model, "sample"], ["rollback", model]):
         done = invoke(*words)
         assert done.status == 2
@@ -225,7 +233,7 @@ def test_a_damaged_spare_is_written_again(model):
     assert (model / "model.spare.json").read_bytes() == (model / "model.json").read_bytes()
 
 
-@pytest.mark.parametrize("harm", [flip, Path.unlink])
+@pytest.mark.parametrize("harm", [flip, empty, Path.unlink])
 def test_rollback_goes_back_past_every_version_that_needs_a_damaged_file(harm, model):
     Learner.open(model).rename("class 0", "zero")
     harm(file := file_of(model, "backbone"))

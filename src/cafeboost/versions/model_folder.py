@@ -36,7 +36,8 @@ class ModelFolder:
         self.path, self.compute, self._blank = path, compute or Compute(), recipe and Model(recipe)
         self.folder = torch_wing.folder(path, (_RECORD, _SPARE, *_CHECKPOINTS), self.compute)
         self.history = _NOTHING  # as it was last read
-        self._text, self._lock = b"", threading.RLock()
+        self._text: bytes | None = None  # not b"", which is what an emptied record reads as
+        self._lock = threading.RLock()
         self._loaded: tuple[Any, Model] | None = None
 
     def exists(self) -> bool:
@@ -116,7 +117,7 @@ class ModelFolder:
             if self.history.current or self.exists():
                 self.read()
             elif self.folder.is_unused():
-                self.history, self._text = _NOTHING, b""
+                self.history, self._text = _NOTHING, None
             else:
                 raise InputError(f"{self.path} is not empty, and is not a model's folder")
             if not (is_updating := self.is_updating()):
@@ -145,7 +146,7 @@ class ModelFolder:
             is_unmarked = not was_updating and self.folder.remove_if_empty(encoding.RECORD, unless=_TRAINING)
             if is_unmarked and is_new and not self.history.current:
                 self.folder.remove(_RECORD)  # or the next attempt, without flags, would inherit this recipe
-                self.history, self._text = _NOTHING, b""
+                self.history, self._text = _NOTHING, None
             raise
         if not until_committed:
             self.folder.remove_if_empty(encoding.RECORD, unless=_TRAINING)
