@@ -132,6 +132,6 @@ def test_metrics_agree_with_counting_images(images, data):
     assert doubled == metrics
 
 
-@pytest.mark.parametrize(("parser", "content"), [("manifest", b"x,~\0\na.png,cat\n~\0.png,cat\n")])
+@pytest.mark.parametrize(("parser", "content"), [("manifest", b"x,~\0\na.png,cat\n~\0.png,cat\n"), ("record", b"")])
 def test_what_fuzzing_found_is_refused(parser, content, tmp_path):
     assert not feed(parser, content, tmp_path)
