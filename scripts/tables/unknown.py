@@ -31,6 +31,7 @@ def look_alikes() -> str:
     results = load(_FILE)
     default, taught, cameras = *results["look_alikes"].values(), dict(results["cameras"])
     studio = cameras.pop("learned from studio pictures")
+    trained = load("photos/verdicts-trained.json")
     cases = {
         "known": default["known"],
         "unlearned": default["unlearned"],
@@ -38,6 +39,7 @@ def look_alikes() -> str:
         "unlearned, after teaching": taught["unlearned"],
         "known, hardest simulated camera": min(cameras.values(), key=lambda each: each["sure"]),
         "known from a studio picture": studio,
+        **{f"{kind}, `{trained['recipe']['method']}`": trained[kind] for kind in ("known", "unlearned")},
     }
     rows = [
         [name, *(_percent(each[key]) for key in _VERDICTS), _percent(each["sure_and_right"] or None)]

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import pytest
 from numpy_encoder import picture, write_pictures
-from support import Recorder
+from support import Recorder, tiny
 
 from cafeboost import InputError, Learner
 from cafeboost.answers.policy import chosen
@@ -107,6 +107,20 @@ def test_nothing_is_sure_once_the_photos_prove_too_little(shop, tmp_path, change
         shop.rebuild("./numpy-1", progress=notes)
     assert "it takes about 22 more, so no answer is sure" in notes.notes[-1]
     assert {(each.label, each.verdict) for each in shop.predict(figs)} == {("fig", "unsure")}
+
+
+def test_a_method_that_trains_reads_the_photos_again(tmp_path):
+    held, notes = write_pictures(tmp_path / "held", SHOP, range(100, 120)), Recorder()
+    learner = Learner.create(tmp_path / "shop", tiny("replay", held_out=0.2, epochs=4))
+    learner.learn(write_pictures(tmp_path / "photos", SHOP, range(30)))
+    learner.calibrate(held, 60)
+    learner.learn(write_pictures(tmp_path / "plums", {"plum": 4}, range(10)))
+    assert_fits(Learner.open(learner.path), held)
+
+    shutil.rmtree(held)
+    learner.learn(write_pictures(tmp_path / "pears", {"pear": 5}, range(10)), progress=notes)
+    assert "dropping 60 held-out photos that cannot be encoded again" in notes.notes
+    assert "sure" not in {each.verdict for each in learner.predict(tmp_path / "photos")}
 
 
 def test_too_few_photos_change_nothing(shop, tmp_path, call):
