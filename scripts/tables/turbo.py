@@ -6,7 +6,6 @@ from common import markdown, results_in
 from runs import accuracies
 
 from cafeboost.study.bench.result import Result
-from cafeboost.training.networks.speednet import WIDTHS
 
 _PRESETS = ("turbo-quick", "turbo", "turbo-lean", "turbo-max", "turbo-cold")
 
@@ -21,13 +20,7 @@ def turbo_runs() -> dict[tuple[str, int], list[Result]]:
 
 
 def statistics_mb(result: Result) -> float:
-    """Count the shared scatter's triangle, the class sums and each class's axes."""
-    if result.costs:
-        return result.costs.memory_bytes / 1e6
-    options, stages = result.recipe["rda"], WIDTHS[result.recipe["backbone"]].stages
-    width = stages[-1] + options["grid"] ** 2 * sum(stages[-layer] for layer in options["layers"])
-    classes = len(result.classes)
-    return (8 * (width * (width + 1) / 2 + classes * width) + 4 * classes * options["rank"] * width) / 1e6
+    return result.costs.memory_bytes / 1e6
 
 
 def turbo() -> str:
