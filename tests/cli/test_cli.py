@@ -197,6 +197,7 @@ def test_names_stay_text(quick, call, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.thorough
 def test_a_terminal_gets_a_live_bar(quick):
     import pty
 
@@ -251,6 +252,7 @@ def test_an_own_method_runs_from_its_file_with_caching_and_resume(quick, call, t
     assert "mine.py, line 20: AttributeError" in call(*arguments).stderr
 
 
+@pytest.mark.thorough
 def test_an_installed_method_is_found_by_its_entry_point(quick, tmp_path, monkeypatch):
     (metadata := tmp_path / "site" / "mine-1.0.dist-info").mkdir(parents=True)
     (metadata / "METADATA").write_text("Metadata-Version: 2.1\nName: mine\nVersion: 1.0\n")

@@ -145,6 +145,7 @@ def test_a_read_only_folder_predicts_and_refuses_changes(model):
 
 
 @POSIX
+@pytest.mark.thorough
 def test_ctrl_c_while_a_second_writer_is_refused_and_a_reader_is_not(model, tmp_path):
     slow = trained(tmp_path / "slow", tiny("lucir", backbone="tiny", increments={"epochs": 10**6}), TASKS[:1])
     before = state_of(slow)
@@ -252,6 +253,7 @@ def test_damage_to_the_history_alone_is_named_and_can_be_dropped(model):
     succeed("info", model)
 
 
+@pytest.mark.thorough
 def test_a_frozen_backbone_comes_back_from_any_other_model_on_it(backbone, tmp_path):
     for name, classes in {"mine": {"fig": 0, "pear": 1}, "other": {"nut": 2}}.items():
         succeed("learn", tmp_path / name, write_photos(tmp_path / f"{name} photos", classes), "--backbone", backbone)

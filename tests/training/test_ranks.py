@@ -157,6 +157,7 @@ def test_two_nodes_fail_soon_after_a_kill_and_resume(tmp_path, call):
     assert far_apart(*(state_of(cb.Learner.open(each, compute=UNCACHED)) for each in models)) == []
 
 
+@pytest.mark.thorough
 def test_learn_streams_on_three_ranks(tmp_path, call):
     photos = as_files(toy_images(range(3), 7), tmp_path / "photos")
     flags = [photos, "--method", "icarl", "--backbone", "tiny", "--preset", "demo", "--device", "cpu"]

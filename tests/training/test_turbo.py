@@ -109,6 +109,7 @@ def test_resumed_equals_unbroken(method, tmp_path):
     assert differences(unbroken, trained_with_stops(tmp_path / "resumed", quick(method), TASKS[:2])) == []
 
 
+@pytest.mark.thorough
 def test_later_classes_leave_the_network_alone_and_it_exports(tmp_path):
     first, whole = trained(tmp_path / "first", quick(), TASKS[:1]), trained(tmp_path / "whole", quick())
     assert [name for name in differences(first, whole) if not name.startswith(("rda/", "statistics/"))] == []

@@ -251,6 +251,7 @@ def test_two_copies_do_as_the_docs_say(seed, make_frozen):
         copies[0].step(chance.choice([*ACTIONS, "combine", "combine"]), copies[1])
 
 
+@pytest.mark.thorough
 def test_after_200_mixed_changes_going_to_a_tag_and_back_gives_the_same_answers(make_frozen):
     def answers():
         found = enumerate(Learner.open(own.learner.path).predict(PROBES, top=999))
