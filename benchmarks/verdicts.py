@@ -28,15 +28,14 @@ LOOK_ALIKES = ("Red-Delicious", "Peach", "Nectarine")
 DRAWS, DEALS, SPLITS = 3, 3, 100
 
 
+def outcome(answer: Any, name: str) -> list[bool]:
+    """Say whether an answer is sure, unsure and unknown, and whether it is sure and right."""
+    return [*(answer.verdict == verdict for verdict in VERDICTS), answer.verdict == "sure" and answer.label == name]
+
+
 def answered(model: Model, photos: Photos) -> np.ndarray:
-    """Return a row for each photo: whether it is sure, unsure and unknown, and whether it is sure and right."""
     answers = Predictor(model, None, 1, True, 0, Progress()).of_features(photos.features)
-    return np.array(
-        [
-            [*(each.verdict == verdict for verdict in VERDICTS), each.verdict == "sure" and each.label == name]
-            for each, name in zip(answers, photos.names, strict=True)
-        ]
-    )
+    return np.array([outcome(each, name) for each, name in zip(answers, photos.names, strict=True)])
 
 
 def shares(parts: list[np.ndarray]) -> dict[str, Any]:

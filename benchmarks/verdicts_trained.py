@@ -10,20 +10,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from verdicts import VERDICTS, shares
+from verdicts import outcome, shares
 
 import cafeboost as cb
-
-
-def answered(learner: cb.Learner, folder: Path, names: np.ndarray) -> np.ndarray:
-    """Return a row for each photo: whether it is sure, unsure and unknown, and whether it is sure and right."""
-    return np.array(
-        [
-            [*(each.verdict == verdict for verdict in VERDICTS), each.verdict == "sure" and each.label == name]
-            for name in names
-            for each in learner.predict(folder / name)
-        ]
-    )
 
 
 def main() -> None:
@@ -42,8 +31,8 @@ def main() -> None:
             for update in np.split(rest, [20]):
                 photos = [photo for name in update for photo in sorted((train / name).iterdir())]
                 learner.learn(photos, [photo.parent.name for photo in photos])
-            known.append(answered(learner, test, rest))
-            unlearned.append(answered(learner, test, out))
+            for found, names in ((known, rest), (unlearned, out)):
+                found.append(np.array([outcome(each, name) for name in names for each in learner.predict(test / name)]))
     results = {"recipe": recipe.to_json(), "known": shares(known), "unlearned": shares(unlearned)}
     options.out.write_text(json.dumps(results, indent=1) + "\n", encoding="utf-8")
 
